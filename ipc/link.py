@@ -1,0 +1,113 @@
+"""The socket pair between the parent and a keeper. Its closing tells each that the other has gone."""
+
+import contextlib
+import socket
+import struct
+from typing import Any, NamedTuple
+
+from ipc.wire import Message, message, pack, unpack
+
+_LENGTH = struct.Struct("!I")
+
+
+@message
+class Launch(NamedTuple):
+    application: str
+    worker: str
+    replica: int
+    incarnation: int
+    state_dir: str
+    log_level: int
+    descriptor_limit: int
+    grace: float
+    descendants_signal: int
+
+
+@message
+class SetGrace(NamedTuple):
+    seconds: float
+
+
+@message
+class Terminate(NamedTuple):
+    """Signal the worker and its descendants. A worker with nothing to tidy is killed `at_once`."""
+
+    at_once: bool
+
+
+@message
+class KillAll(NamedTuple):
+    pass
+
+
+@message
+class DumpStacks(NamedTuple):
+    pass
+
+
+@message
+class Forked(NamedTuple):
+    keeper_pid: int
+    worker_pid: int
+
+
+@message
+class Listening(NamedTuple):
+    pass
+
+
+@message
+class Signalled(NamedTuple):
+    """Someone other than MOP sent the worker SIGTERM or SIGINT."""
+
+
+@message
+class Stacks(NamedTuple):
+    text: str
+
+
+@message
+class Exited(NamedTuple):
+    """The worker's exit code, or the negated number of the signal that ended it."""
+
+    status: int
+
+
+@message
+class Cleared(NamedTuple):
+    """No descendant is left."""
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._unread = b""
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, item: Message) -> None:
+        data = pack(item)
+        with contextlib.suppress(ConnectionError):  # the next receive reports it
+            self._socket.sendall(_LENGTH.pack(len(data)) + data)
+
+    def receive(self) -> list[Any] | None:
+        """The messages that one read completes, or None once the other end has closed."""
+        try:
+            data = self._socket.recv(16384)
+        except ConnectionError:
+            return None
+        if not data:
+            return None
+        self._unread += data
+        items = []
+        while len(self._unread) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
+            if len(self._unread) < end:
+                break
+            items.append(unpack(self._unread[_LENGTH.size : end]))
+            self._unread = self._unread[end:]
+        return items
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,34 @@
+"""Messages as bytes. A message is a NamedTuple of plain data, and travels as its name and its fields."""
+
+from typing import Any, TypeVar
+
+import msgpack
+
+Message = tuple[Any, ...]
+_Kind = TypeVar("_Kind", bound=type)
+_KINDS: dict[str, type] = {}
+
+
+def message(kind: _Kind) -> _Kind:
+    """Register a NamedTuple as a message."""
+    if _KINDS.setdefault(kind.__name__, kind) is not kind:
+        raise TypeError(f"two messages are named {kind.__name__}")
+    return kind
+
+
+def pack_plain(data: object) -> bytes:
+    packed: bytes = msgpack.packb(data, unicode_errors="surrogatepass")
+    return packed
+
+
+def unpack_plain(data: bytes) -> Any:
+    return msgpack.unpackb(data, unicode_errors="surrogatepass")
+
+
+def pack(item: Message) -> bytes:
+    return pack_plain((type(item).__name__, item))
+
+
+def unpack(data: bytes) -> Any:
+    name, fields = unpack_plain(data)
+    return _KINDS[name](*fields)
