@@ -1,0 +1,1 @@
+"""All that runs in MOP's child processes, and the client that reaches the parent."""

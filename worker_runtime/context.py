@@ -1,0 +1,80 @@
+"""What the runtime knows of the replica that it hosts. A Worker's attributes are views of this."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import select
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from worker_runtime.client import Client
+from worker_runtime.client.connection import Connection
+from worker_runtime.errors import Error
+
+if TYPE_CHECKING:
+    from worker_runtime.worker import Worker
+
+
+class Flag:
+    """A one-way event that a signal handler may set. threading.Event would deadlock there."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.reader, self._writer = os.pipe()
+
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
+            with contextlib.suppress(OSError):
+                os.write(self._writer, b"!")
+
+    def wait(self, seconds: float | None) -> bool:
+        poller = select.poll()
+        poller.register(self.reader, select.POLLIN)
+        while not self.is_set and (seconds is None or seconds > 0):
+            slice_ = 86400 if seconds is None else min(seconds, 86400)  # poll takes a C int
+            if poller.poll(slice_ * 1000):
+                return True
+            seconds = None if seconds is None else seconds - slice_
+        return self.is_set
+
+    def close(self) -> None:
+        os.close(self.reader)
+        os.close(self._writer)
+
+
+class Context:
+    def __init__(self, name: str, replica: int, state_dir: str, incarnation: int) -> None:
+        self.name, self.replica = name, replica
+        self.state_dir, self.incarnation = state_dir, incarnation
+        self.settings: dict[str, Any] = {}
+        self.options: dict[str, Any] = {}
+        self.stopping = Flag()
+        self.worker: Worker | None = None
+        self.program_pid: int | None = None
+
+    @cached_property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"mop.worker.{self.name}")
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(Connection(self.state_dir))
+
+
+_active: Context | None = None
+
+
+def activate(context: Context | None) -> Context | None:
+    """Make `context` this process's own, and return the one before."""
+    global _active
+    previous, _active = _active, context
+    return previous
+
+
+def active() -> Context:
+    if _active is None:
+        raise Error("no worker is running in this process; in a test, use mop.testing.harness")
+    return _active

@@ -1,0 +1,52 @@
+"""A worker's two loops: the lifecycle lane on the main thread, the health lane on a side thread."""
+
+import os
+import socket
+from typing import NoReturn
+
+from ipc import calls
+from ipc.channels import Replier, Requester
+from worker_runtime import failures, leash, output
+from worker_runtime.host import Host
+
+
+def serve_lifecycle(host: Host, lane: Replier) -> None:
+    pid = os.getpid()
+    try:
+        while True:
+            while host.runner.loop and not lane.readable():
+                host.runner.run_tasks(lane.fileno())
+            request = lane.receive()
+            reply = host.handle(request)
+            if os.getpid() != pid:  # a hook forked, and its child returned
+                output.exit_now(0)
+            if type(request) is calls.Stop:
+                return  # the exit is the reply
+            lane.send(reply)
+    except SystemExit as request_to_exit:
+        _exit(host, request_to_exit, announce=os.getpid() == pid)
+
+
+def serve_health(host: Host, lane: Replier, to_keeper: socket.socket, lifecycle_path: str) -> None:
+    try:
+        while True:
+            if lane.wait(to_keeper.fileno()):
+                lane.receive()
+                lane.send(host.check_aside())
+                continue
+            notes = leash.read(to_keeper)
+            host.context.stopping.set()
+            if not notes or leash.ORPHANED in notes:
+                break
+    except SystemExit as request_to_exit:
+        _exit(host, request_to_exit, announce=True)
+    # The parent has died, so make its last call for it. The lane must stay open until it is delivered.
+    own_lane = Requester(lifecycle_path)
+    own_lane.send(calls.Stop())
+    own_lane.receive()
+
+
+def _exit(host: Host, request: SystemExit, *, announce: bool) -> NoReturn:
+    if announce:
+        host.context.log.error("the worker called sys.exit\n%s", failures.explain(request))
+    output.exit_now(request.code & 0xFF if isinstance(request.code, int) else int(request.code is not None))

@@ -1,0 +1,150 @@
+"""Everything that is particular to Linux."""
+
+import contextlib
+import ctypes
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+STACK_SIGNAL = signal.SIGRTMIN + 7  # leaves SIGUSR1 and SIGUSR2 to users
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl = _libc.prctl
+_prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
+
+
+class ThreadActivity(NamedTuple):
+    runnable: bool
+    cpu_seconds: float
+    voluntary_switches: int
+
+
+def _set(option: int, value: int) -> None:
+    if _prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl failed")
+
+
+def adopt_orphans() -> None:
+    _set(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent(parent: int) -> None:
+    _set(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def outlive_parent() -> None:
+    _set(_PR_SET_PDEATHSIG, 0)
+
+
+def die_by_signal(number: int) -> None:
+    """From any thread, which `signal.signal` forbids, and with no core dump."""
+    _set(_PR_SET_DUMPABLE, 0)
+    _libc.signal(number, None)
+    signal.raise_signal(number)
+
+
+def wait_for_exit(pid: int, timeout: float) -> None:
+    """For a process that is no child of ours."""
+    with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb", 0) as process:
+        select.select([process], [], [], timeout)
+
+
+def short_path(descriptor: int) -> str:
+    """A name for an open folder that fits a socket address, which ends at 107 bytes."""
+    return f"/proc/self/fd/{descriptor}"
+
+
+def open_folder(path: str) -> int:
+    return os.open(path, os.O_PATH | os.O_DIRECTORY)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:  # the process has gone, or the kernel has no such file
+        return b""
+
+
+def _threads(pid: int) -> list[str]:
+    try:
+        return [f"/proc/{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def _stat(pid: int | str) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on; the name before them may hold anything."""
+    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+
+
+def children(pid: int) -> list[int]:
+    if os.path.exists("/proc/thread-self/children"):
+        return [int(child) for thread in _threads(pid) for child in _read(f"{thread}/children").split()]
+    # Some kernels are built without that file.
+    parent = [b"%d" % pid]
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and _stat(name)[1:2] == parent]
+
+
+def descendants(pid: int) -> Iterator[int]:
+    waiting = children(pid)
+    while waiting:
+        child = waiting.pop()
+        waiting += children(child)
+        yield child
+
+
+def command_line(pid: int) -> bytes:
+    return _read(f"/proc/{pid}/cmdline")
+
+
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == [b"T"]
+
+
+def cpu_seconds(pid: int) -> float | None:
+    """What clock_getcpuclockid(3) gives; many times cheaper than reading /proc."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)
+    except OSError:
+        return None
+
+
+def resident_bytes(pid: int) -> int:
+    fields = _read(f"/proc/{pid}/statm").split()
+    return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
+
+
+def thread_activity(pid: int) -> dict[str, ThreadActivity]:
+    threads = {}
+    for thread in _threads(pid):
+        status, schedule = _read(f"{thread}/status"), _read(f"{thread}/schedstat").split()
+        switches = status.partition(b"\nvoluntary_ctxt_switches:")[2].split()
+        if switches:
+            cpu = int(schedule[0]) / 1e9 if schedule else 0.0
+            threads[thread] = ThreadActivity(b"\nState:\tR" in status, cpu, int(switches[0]))
+    return threads
+
+
+def allowed_cpus(groups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
+    """The CPUs that affinity and every enclosing cgroup's quota leave to this process."""
+    limits = [len(os.sched_getaffinity(0))]
+    for line in os.fsdecode(_read(membership)).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        parts = path.rstrip("/").split("/")
+        for depth in range(1, len(parts) + 1):
+            folder = f"{groups}/{controllers}{'/'.join(parts[:depth])}"
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            quota = b" ".join(_read(f"{folder}/{name}") for name in names).split()
+            if len(quota) == 2 and quota[0].isdigit():
+                limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return max(1, min(limits))

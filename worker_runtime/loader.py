@@ -1,0 +1,124 @@
+"""Imports a target, and refuses one that would silently do the wrong thing."""
+
+import difflib
+import importlib
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Any
+
+from worker_runtime.errors import Refused
+from worker_runtime.worker import Worker
+
+HOOKS = ("initialize", "start", "do_work", "stop", "is_healthy", "get_stats")
+_MISTAKEN_SETTINGS = {"schedule": "cron or interval", "cycle_interval_ms": "interval"}
+_MISTAKEN_HOOKS = {
+    "do_process": "do_work",
+    "do_initialize": "initialize",
+    "do_start": "start",
+    "do_stop": "stop",
+}
+
+_deferred_preload: list[str] = []
+_preload_errors: list[tuple[str, BaseException]] = []
+
+
+def preload_now(modules: list[str]) -> None:
+    """A failure is kept, and reported by each worker as its own failure to import."""
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except BaseException as error:
+            _preload_errors.append((module, error))
+
+
+def preload_later(modules: list[str]) -> None:
+    _deferred_preload.extend(modules)
+
+
+def load_attribute(target: str) -> Any:
+    preload_now(_deferred_preload)
+    for module, failure in _preload_errors:
+        raise ImportError(f"preload {module!r} failed: {type(failure).__name__}: {failure}") from failure
+    module, _, path = target.partition(":")
+    try:
+        found = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise Refused(f"no module named {module!r} in {os.getcwd()} or the installed packages") from None
+    for name in path.split("."):
+        if not hasattr(found, name):
+            nearest = difflib.get_close_matches(name, dir(found), n=1)
+            hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+            raise Refused(f"{getattr(found, '__file__', None) or module} has no {name!r}{hint}")
+        found = getattr(found, name)
+    return found
+
+
+def as_worker_class(target: Any, options: list[str]) -> type[Worker]:
+    if isinstance(target, type):
+        if not issubclass(target, Worker):
+            raise Refused(f"class {target.__name__} must extend mop.Worker")
+        kind, problems = target, list(_class_problems(target, options))
+    elif callable(target):
+        name = getattr(target, "__name__", "target")
+        kind = type(name, (Worker,), {"do_work": staticmethod(target)})
+        problems = list(_call_problems(name, target, 0))
+    else:
+        raise Refused(f"the target is a {type(target).__name__}; it must be a function or a mop.Worker class")
+    if problems:
+        raise Refused("; ".join(problems))
+    return kind
+
+
+def overrides(kind: type[Worker], name: str) -> bool:
+    return getattr(kind, name, None) is not getattr(Worker, name, None)
+
+
+def class_options(kind: type[Worker], options: list[str]) -> dict[str, object]:
+    """Values that no option takes become text, so that the parent can name them in its refusal."""
+    found: dict[str, object] = {}
+    for name in options:
+        value = getattr(kind, name, None)
+        if isinstance(value, property):
+            raise Refused(f"{kind.__name__}.{name} is one of MOP's options and cannot be a property")
+        if value is None or inspect.isroutine(value):
+            continue
+        plain = next((base for base in (bool, int, float) if isinstance(value, base)), None)
+        found[name] = plain(value) if plain else value if type(value) is timedelta else str(value)
+    return found
+
+
+def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
+    camel_case = {_camel_case(name): name for name in (*HOOKS, *options) if "_" in name}
+    for name in dir(kind):
+        where = f"{kind.__name__}.{name}"
+        if name in camel_case and not overrides(kind, camel_case[name]):
+            yield f"{where} would be ignored; name it {camel_case[name]}"
+        elif name in _MISTAKEN_SETTINGS and not callable(getattr(kind, name)):
+            yield f"{where} would be ignored; use {_MISTAKEN_SETTINGS[name]}"
+        elif name in _MISTAKEN_HOOKS and not overrides(kind, _MISTAKEN_HOOKS[name]):
+            yield f"{where} would never be called; name it {_MISTAKEN_HOOKS[name]}"
+    for name in ("__init__", *HOOKS):
+        if overrides(kind, name):
+            takes_self = inspect.isfunction(inspect.getattr_static(kind, name))
+            yield from _call_problems(f"{kind.__name__}.{name}", getattr(kind, name), takes_self)
+
+
+def _call_problems(where: str, function: Callable[..., Any], arguments: int) -> Iterator[str]:
+    if not callable(function):
+        yield f"{where} must be a method"
+    elif inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        yield f"{where} has a `yield`, so calling it would run none of its code"
+    elif inspect.isfunction(function):
+        try:
+            inspect.signature(function, follow_wrapped=False).bind(*[None] * arguments)
+        except TypeError:
+            yield f"{where} must take {'only self' if arguments else 'no arguments'}; use settings for input"
+
+
+def _camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)

@@ -1,0 +1,42 @@
+"""Sends a worker's prints and log records down its output pipe."""
+
+import contextlib
+import io
+import logging
+import os
+import sys
+from typing import NoReturn
+
+from ipc.records import write_pieces
+
+
+class _PipeHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipe = os.dup(1)  # users may redirect stdout
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            for piece in write_pieces(os.getpid(), record.levelno, self.format(record)):
+                os.write(self._pipe, piece)
+        except Exception:
+            self.handleError(record)
+
+
+def _line_buffered(descriptor: int) -> io.TextIOWrapper:
+    file = open(descriptor, "wb", closefd=False)  # noqa: SIM115
+    return io.TextIOWrapper(file, "utf-8", errors="backslashreplace", line_buffering=True)
+
+
+def capture(log_level: int) -> None:
+    sys.stdout, sys.stderr = _line_buffered(1), _line_buffered(2)
+    logging.root.handlers = [_PipeHandler()]
+    logging.root.setLevel(log_level)
+
+
+def exit_now(code: int) -> NoReturn:
+    """End the process whatever its other threads are doing."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(code)
