@@ -1,0 +1,166 @@
+"""The application's six states, and the order in which its workers start and stop."""
+
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from random import Random
+
+from mop.core.effects import Effect
+from mop.core.order import start_rank, stop_rank
+from mop.core.policy import HealthPolicy, Policy, Tier
+from mop.core.replica import Group, Phase, Replica, Surroundings
+
+MONITORING_ERRORS_ALLOWED = 4
+
+
+class State(StrEnum):
+    INITIALIZING = "INITIALIZING"
+    STARTING = "STARTING"
+    RUNNING = "RUNNING"
+    DRAINING = "DRAINING"
+    SHUTDOWN = "SHUTDOWN"
+    ERROR = "ERROR"
+
+
+TRANSITIONS = {
+    State.INITIALIZING: {State.STARTING, State.DRAINING, State.ERROR},
+    State.STARTING: {State.RUNNING, State.DRAINING, State.ERROR},
+    State.RUNNING: {State.DRAINING, State.ERROR},
+    State.DRAINING: {State.SHUTDOWN},
+    State.SHUTDOWN: set(),
+    State.ERROR: set(),
+}
+
+
+class Application:
+    def __init__(
+        self,
+        health: HealthPolicy,
+        emit: Callable[[Effect], None],
+        announce: Callable[[State, str], None],
+        random: Random,
+    ) -> None:
+        self.state = State.INITIALIZING
+        self.groups: dict[str, Group] = {}
+        self.finished = False
+        self._around = Surroundings(health, emit, random)
+        self._announce = announce
+        self._monitoring_errors = 0
+
+    @property
+    def draining(self) -> bool:
+        return self._around.draining
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.state is State.ERROR or self._around.killed or bool(self._around.lost_critical))
+
+    def replicas(self) -> Iterator[Replica]:
+        return (replica for group in self.groups.values() for replica in group.replicas)
+
+    def healthy(self, now: float) -> bool:
+        enabled = (replica for replica in self.replicas() if replica.policy.enabled)
+        return self.state is State.RUNNING and all(replica.well(now) for replica in enabled)
+
+    def start(self, now: float, policies: dict[str, Policy]) -> None:
+        if self._move(State.STARTING, ""):
+            for name in sorted(policies, key=lambda name: policies[name].tier):
+                self.add(now, name, policies[name])
+
+    def add(self, now: float, name: str, policy: Policy) -> None:
+        group = self.groups[name] = Group(name, policy)
+        self.scale(now, group, policy.replicas)
+
+    def described(self, now: float, group: Group, policy: Policy) -> None:
+        """A process has imported the target, so its class attributes are known."""
+        first, group.policy, group.described = not group.described, policy, True
+        if first and not self.draining:
+            self.scale(now, group, policy.replicas)
+
+    def scale(self, now: float, group: Group, count: int) -> None:
+        group.size = count
+        while len(group.replicas) < count:
+            group.replicas.append(Replica(group, len(group.replicas), self._around))
+        for replica in group.replicas:
+            replica.launch(now) if replica.index < count else replica.stop(now)
+        self._around.changed = True
+
+    def shut_down(self, why: str) -> None:
+        if self._move(State.DRAINING, why):
+            self._around.draining = True
+
+    def fail(self, why: str) -> None:
+        if self._move(State.ERROR, why):
+            self._around.draining = True
+
+    def kill_all(self, now: float) -> None:
+        for replica in self.replicas():
+            replica.kill(now)
+
+    def monitored(self, succeeded: bool) -> None:
+        self._monitoring_errors = 0 if succeeded else self._monitoring_errors + 1
+        if self._monitoring_errors > MONITORING_ERRORS_ALLOWED:
+            self.fail(f"{self._monitoring_errors} monitoring rounds in a row failed")
+
+    def advance(self, now: float) -> None:
+        """Take every step that the replicas' phases allow."""
+        around = self._around
+        while around.changed:
+            around.changed = False
+            if around.start_failed:
+                self.fail("a worker could not start")
+            if around.lost_critical:
+                self.shut_down(f"the critical worker {around.lost_critical} needs too many restarts")
+            for group in self.groups.values():
+                while len(group.replicas) > group.size and group.replicas[-1].phase is Phase.DOWN:
+                    group.replicas.pop()
+            if self.draining:
+                self._advance_stop(now)
+            elif self.state is not State.INITIALIZING:
+                self._advance_start(now)
+
+    def _advance_start(self, now: float) -> None:
+        waiting = [group for group in self.groups.values() if not group.admitted]
+        if self.state is State.STARTING:
+            if not all(_has_started(group) for group in self.groups.values() if group.admitted):
+                return
+            if not waiting:
+                self._around.starting = False
+                self._move(State.RUNNING, "")
+                return
+            rank = min(start_rank(group.policy) for group in waiting)
+            if rank[0] != Tier.ADMIN and not all(map(_has_imported, waiting)):
+                return
+            waiting = [group for group in waiting if start_rank(group.policy) == rank]
+        for group in waiting:
+            group.admitted = self._around.changed = True
+            for replica in group.replicas:
+                replica.admit(now)
+
+    def _advance_stop(self, now: float) -> None:
+        for replica in self.replicas():
+            if replica.phase in (Phase.BACKOFF, Phase.IMPORTING) or not replica.group.admitted:
+                replica.stop(now)  # no hook of it has run, so it has no place in the order
+        left = [replica for replica in self.replicas() if replica.phase is not Phase.DOWN]
+        if not left:
+            self._move(State.SHUTDOWN, "")
+            self.finished = True
+            return
+        rank = min(stop_rank(replica.policy) for replica in left)
+        for replica in left:
+            if stop_rank(replica.policy) == rank:
+                replica.stop(now)
+
+    def _move(self, state: State, why: str) -> bool:
+        if state not in TRANSITIONS[self.state]:
+            return False
+        self.state, self._around.changed = state, True
+        self._announce(state, why)
+        return True
+
+
+def _has_started(group: Group) -> bool:
+    return all(replica.ever_started or not replica.wanted for replica in group.replicas)
+
+
+def _has_imported(group: Group) -> bool:
+    return all(replica.phase is Phase.IMPORTED or not replica.wanted for replica in group.replicas)

@@ -1,0 +1,60 @@
+"""What the core asks the parent's loop to do."""
+
+from __future__ import annotations
+
+from enum import Enum, StrEnum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from mop.core.replica import Replica
+
+
+class Do(Enum):
+    LAUNCH = auto()
+    INITIALIZE = auto()
+    START = auto()
+    CHECK = auto()
+    CHECK_ASIDE = auto()
+    FEED = auto()
+    """The replica is free, and a cycle or other work may be waiting."""
+    ARM = auto()
+    """Call `on_time` at the replica's `next_deadline`."""
+    TERMINATE = auto()
+    TERMINATE_AT_ONCE = auto()
+    STOP = auto()
+    KILL = auto()
+    ABANDON = auto()
+    """SIGKILL has not ended the process; stop waiting for it."""
+    REPORT_FAILURE = auto()
+    REPORT_RESTART = auto()
+    REPORT_START = auto()
+
+
+class Reason(StrEnum):
+    UNHEALTHY = "unhealthy"
+    UNRESPONSIVE = "unresponsive"
+    TIMEOUT = "timeout"
+    EXITED = "exited"
+    REQUESTED = "requested"
+    RECYCLED = "recycled"
+
+
+class Cause(NamedTuple):
+    reason: Reason
+    detail: str
+    traceback: str = ""
+    during_start: bool = False
+
+    @property
+    def planned(self) -> bool:
+        return self.reason in (Reason.REQUESTED, Reason.RECYCLED)
+
+    @property
+    def wants_stacks(self) -> bool:
+        return self.reason in (Reason.UNRESPONSIVE, Reason.TIMEOUT)
+
+
+class Effect(NamedTuple):
+    action: Do
+    replica: Replica
+    cause: Cause | None = None

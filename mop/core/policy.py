@@ -1,0 +1,51 @@
+"""How a worker is to be supervised, once its file and its class have both had their say."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from mop.core.cron import Cron
+
+
+class Tier(IntEnum):
+    """Lower tiers start before, and stop after, any priority that a user can choose."""
+
+    ADMIN = 0
+    SCRIPTS = 1
+    USER = 2
+
+
+@dataclass(frozen=True)
+class HealthPolicy:
+    interval: float = 5.0
+    threshold: int = 3
+
+
+@dataclass(frozen=True)
+class Policy:
+    replicas: int = 1
+    start_priority: int = 100
+    stop_priority: int = 100
+    interval: float = 5.0
+    cron: Cron | None = None
+    catch_up: float = 3600.0
+    passive: bool = False
+    enabled: bool = True
+    start_timeout: float = 120.0
+    work_timeout: float | None = None
+    busy_timeout: float = 600.0
+    stop_timeout: float = 20.0
+    critical: bool = False
+    max_restarts: int = 5
+    restart_window: float = 300.0
+    max_memory: int | None = None
+    max_cycles: int | None = None
+    tier: Tier = Tier.USER
+    built_in: bool = False
+
+    @property
+    def scheduled(self) -> bool:
+        return self.enabled and not self.passive
+
+    @property
+    def schedule(self) -> str:
+        return "PASSIVE" if self.passive else self.cron.text if self.cron else "INTERVAL"

@@ -1,0 +1,401 @@
+"""One replica's life, across all the processes that serve it in turn.
+
+DOWN -> IMPORTING -> IMPORTED -> INITIALIZING -> STARTING -> RUNNING
+            ^            (each of these five) -> STOPPING -> DOWN, once nothing of it is left
+            +--------------------- BACKOFF <------+
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from random import Random
+from typing import NamedTuple
+
+from mop.core.backoff import Backoff, RestartBudget
+from mop.core.effects import Cause, Do, Effect, Reason
+from mop.core.health import Health
+from mop.core.policy import HealthPolicy, Policy
+from mop.core.units import format_duration, format_size
+
+WAIT_AFTER_KILL = 5.0
+# A SIGTERM for every process may reach a worker just before the parent, and must not pass for a restart.
+WAIT_AFTER_SIGNAL = 0.25
+
+
+class Phase(Enum):
+    DOWN = auto()
+    BACKOFF = auto()
+    IMPORTING = auto()
+    IMPORTED = auto()
+    INITIALIZING = auto()
+    STARTING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+
+
+_START_STEPS = {Phase.IMPORTING: "import", Phase.INITIALIZING: "initialize", Phase.STARTING: "start"}
+
+
+class Call(NamedTuple):
+    label: str
+    began: float
+    timeout: float | None = None
+    is_check: bool = False
+
+
+@dataclass(eq=False)
+class Group:
+    """A worker: its policy and its replicas."""
+
+    name: str
+    policy: Policy
+    replicas: list[Replica] = field(default_factory=list)
+    size: int = 0
+    """How many replicas it should have; any beyond that are on their way out."""
+    described: bool = False
+    admitted: bool = False
+    """Its turn in the start order has come."""
+    budget: RestartBudget = field(default_factory=RestartBudget)
+
+
+@dataclass
+class Surroundings:
+    """What every replica of an application shares."""
+
+    health: HealthPolicy
+    emit: Callable[[Effect], None]
+    random: Random
+    starting: bool = True
+    draining: bool = False
+    changed: bool = True
+    """Some replica has changed phase since the application last looked."""
+    start_failed: bool = False
+    lost_critical: str | None = None
+    killed: bool = False
+
+
+class Replica:
+    def __init__(self, group: Group, index: int, surroundings: Surroundings) -> None:
+        self.group, self.index = group, index
+        self._around = surroundings
+        self.phase = Phase.DOWN
+        self.wanted = True
+        self.ever_started = False
+        self.call: Call | None = None
+        self.health = Health()
+        self.next_cycle: float | None = None
+        self.cause: Cause | None = None
+        """Why it is being replaced, until its replacement has started."""
+        self._backoff = Backoff(surroundings.random)
+        self._deadline: float | None = None
+        self._delay = 0.0
+        self._new_process()
+
+    def _new_process(self) -> None:
+        self.call, self.health = None, Health()
+        self._cycles = 0
+        self._alive = self._killed = self._signalled = self._check_due = self._asked_aside = False
+
+    # What others may ask
+
+    @property
+    def policy(self) -> Policy:
+        return self.group.policy
+
+    @property
+    def free(self) -> bool:
+        return self.phase is Phase.RUNNING and self.call is None and not self._signalled
+
+    @property
+    def may_cycle(self) -> bool:
+        return self.policy.scheduled and not self._around.draining
+
+    @property
+    def state(self) -> str:
+        if self.phase is Phase.RUNNING:
+            return "disabled" if not self.policy.enabled else "busy" if self.health.busy else "running"
+        names = {Phase.DOWN: "stopped", Phase.BACKOFF: "backoff", Phase.STOPPING: "stopping"}
+        return names.get(self.phase, "starting")
+
+    def cycle_due(self, now: float) -> bool:
+        return self.next_cycle is not None and self.next_cycle <= now and self.may_cycle
+
+    def crash_looping(self, now: float) -> bool:
+        return self._backoff.crash_looping(now)
+
+    def well(self, now: float) -> bool:
+        if not self.wanted and not self._around.draining:
+            return True
+        if self.phase is Phase.RUNNING:
+            return not self.health.failures and not self.crash_looping(now)
+        return self.cause is not None and self.cause.planned and not self.crash_looping(now)
+
+    def next_deadline(self) -> float | None:
+        if self.free and self.may_cycle:
+            return self.next_cycle
+        return self._deadline
+
+    # Orders
+
+    def launch(self, now: float) -> None:
+        self.wanted = True
+        if self.phase in (Phase.DOWN, Phase.BACKOFF):
+            self._alive = True
+            self._do(Do.LAUNCH)
+            self._start_step(Phase.IMPORTING, now)
+
+    def admit(self, now: float) -> None:
+        if self.phase is Phase.IMPORTED and self.group.admitted and not self._around.draining:
+            self._do(Do.INITIALIZE)
+            self._start_step(Phase.INITIALIZING, now)
+
+    def stop(self, now: float) -> None:
+        self.wanted, self.cause = False, None
+        if self.phase is Phase.BACKOFF:
+            self._enter(Phase.DOWN)
+        self._begin_stop(now)
+
+    def replace(self, now: float, cause: Cause) -> None:
+        """A planned restart."""
+        self.cause, self._delay = cause, 0.0
+        self._do(Do.REPORT_RESTART, cause)
+        self.launch(now) if self.phase in (Phase.DOWN, Phase.BACKOFF) else self._begin_stop(now)
+
+    def kill(self, now: float) -> None:
+        self.wanted, self.cause = False, None
+        if self.phase in (Phase.DOWN, Phase.BACKOFF):
+            self._enter(Phase.DOWN)
+        elif not self._killed:
+            self._kill(now)
+
+    def begin_call(self, now: float, label: str, timeout: float | None, *, is_cycle: bool) -> None:
+        assert self.free
+        if is_cycle:
+            self.next_cycle = None
+            self._cycles += 1
+        self.call = Call(label, now, timeout)
+        if timeout is not None:
+            self._arm(now + timeout)
+
+    # Events
+
+    def step_done(self, now: float) -> None:
+        """The import, `initialize` or `start` has returned."""
+        self.call = None
+        if self.phase is Phase.IMPORTING:
+            self._enter(Phase.IMPORTED)
+            self.admit(now)
+        elif self.phase is Phase.INITIALIZING and not self._around.draining:
+            self._do(Do.START)
+            self._start_step(Phase.STARTING, now)
+        elif self.phase is Phase.INITIALIZING:
+            self._enter(Phase.IMPORTED)  # waits for its turn to stop
+        elif self.phase is Phase.STARTING:
+            self._started(now)
+        else:
+            self._continue(now)
+
+    def step_failed(self, now: float, error: str, traceback: str) -> None:
+        step, self.call = self.call, None
+        if self.phase in _START_STEPS and step:
+            self._fail(now, Cause(Reason.EXITED, f"{step.label} failed: {error}", traceback))
+        else:
+            self._continue(now)
+
+    def cycle_ended(self, now: float, again: bool) -> None:
+        """Comes just before `call_ended`."""
+        if again or self.policy.cron is None:
+            self.next_cycle = now if again else now + self.policy.interval
+
+    def call_ended(self, now: float, memory: int = 0) -> None:
+        self.call = None
+        if self.phase is Phase.RUNNING and not self._signalled:
+            self._deadline = None
+            self.health.sign_of_life(now)
+            self._check_due = self.health.silent_since is not None
+            if self._recycle(now, memory):
+                return
+        self._continue(now)
+
+    def check_answered(self, now: float, healthy: bool | None, detail: str, *, aside: bool) -> None:
+        if aside:
+            self._asked_aside = False
+        else:
+            self.call = None
+        if self.phase is Phase.RUNNING:
+            self._check_due = False
+            self.health.answer(True if self.policy.built_in else healthy, detail)
+            if self._weigh_health(now, Reason.UNHEALTHY):
+                return
+        if not aside:
+            self._continue(now)
+
+    def health_round(self, now: float, *, computing: bool, memory: int = 0) -> None:
+        if self.phase is not Phase.RUNNING or not self.policy.enabled or self._signalled:
+            return
+        if self.health.silent_since is not None:
+            timed = self.call is not None and self.call.timeout is not None
+            busy_timeout = self.policy.busy_timeout
+            self.health.judge_silence(now, computing=computing, timed_call=timed, busy_timeout=busy_timeout)
+            if self._weigh_health(now, Reason.UNRESPONSIVE):
+                return
+        if self.call is None and self._recycle(now, memory):
+            return
+        self.health.ask(now)
+        self._check_due = True
+        if self.call is None:
+            self._continue(now)
+        elif now - self.call.began >= self._around.health.interval / 2:
+            self.half_round()
+
+    def half_round(self) -> None:
+        """A check has waited long enough for the call in progress: ask the side thread."""
+        outlasting = self.call is not None and not self.call.is_check
+        if self.phase is Phase.RUNNING and self._check_due and outlasting and not self._asked_aside:
+            self._asked_aside = True
+            self._do(Do.CHECK_ASIDE)
+
+    def signalled(self, now: float) -> None:
+        """Someone else sent SIGTERM, so the process says `stopping` and is of no further use."""
+        if self.phase not in (Phase.DOWN, Phase.BACKOFF, Phase.STOPPING) and not self._signalled:
+            self._signalled = True
+            if self.phase is Phase.RUNNING:
+                self._arm(now + WAIT_AFTER_SIGNAL)
+
+    def exited(self, now: float, how: str) -> None:
+        """The worker's own process has ended; its descendants may live on."""
+        call, self.call, self._alive = self.call, None, False
+        if self.phase is not Phase.STOPPING:
+            self._fail(now, Cause(Reason.EXITED, f"{how} during {call.label}" if call else how))
+
+    def gone(self, now: float) -> None:
+        """Nothing of the process is left. Comes after `exited`."""
+        self._new_process()
+        if not self.wanted or self._around.draining:
+            self._enter(Phase.DOWN)
+        elif self._delay:
+            self._enter(Phase.BACKOFF, now + self._delay)
+        else:
+            self._enter(Phase.DOWN)
+            self.launch(now)
+        self._delay = 0.0
+
+    def on_time(self, now: float) -> None:
+        if self.free and self.cycle_due(now):
+            self._do(Do.FEED)
+        elif self._deadline is None or now < self._deadline:
+            self._do(Do.ARM)
+        else:
+            self._deadline = None
+            self._deadline_passed(now)
+
+    # Decisions
+
+    def _deadline_passed(self, now: float) -> None:
+        if self.phase is Phase.STOPPING:
+            if not self._killed:
+                self._kill(now)
+            elif self._around.draining:
+                self._do(Do.ABANDON)
+            else:
+                self._arm(now + WAIT_AFTER_KILL)  # a replacement must never run beside it
+        elif self.phase is Phase.BACKOFF:
+            self._enter(Phase.DOWN) if self._around.draining else self.launch(now)
+        elif self._signalled and self.phase is Phase.RUNNING:
+            if not self._around.draining:
+                self.replace(now, Cause(Reason.REQUESTED, "another process sent it a stop signal"))
+        elif self.call and self.call.timeout is not None:
+            limit = format_duration(self.call.timeout)
+            self._fail(now, Cause(Reason.TIMEOUT, f"{self.call.label} ran for longer than {limit}"))
+
+    def _start_step(self, phase: Phase, now: float) -> None:
+        self.call = Call(_START_STEPS[phase], now, self.policy.start_timeout)
+        self._enter(phase, now + self.policy.start_timeout)
+
+    def _started(self, now: float) -> None:
+        cause, self.cause, self.ever_started = self.cause, None, True
+        self._enter(Phase.RUNNING, now + WAIT_AFTER_SIGNAL if self._signalled else None)
+        self._backoff.healthy(now)
+        # A recycled replica keeps its schedule, or max_cycles = 1 would run cycles back to back.
+        if not (cause and cause.reason is Reason.RECYCLED):
+            self.next_cycle = None if self.policy.cron else now
+        self._do(Do.REPORT_START, cause)
+        self._continue(now)
+
+    def _continue(self, now: float) -> None:
+        """The lifecycle lane has become free."""
+        if self.phase is Phase.STOPPING and self._alive and not self._killed:
+            self.call = Call("stop", now)
+            self._do(Do.STOP)
+        elif self.free and self._check_due:
+            self._check_due = False
+            self.call = Call("a health check", now, is_check=True)
+            self._do(Do.CHECK)
+        elif self.free:
+            self._do(Do.FEED)
+
+    def _weigh_health(self, now: float, reason: Reason) -> bool:
+        """Returns whether that was one failure too many."""
+        failures = self.health.failures
+        self._backoff.unhealthy(now) if failures else self._backoff.healthy(now)
+        if failures < self._around.health.threshold or self._around.draining:
+            return False
+        what = "missed heartbeats" if reason is Reason.UNRESPONSIVE else "failed health checks"
+        self._fail(now, Cause(reason, f"{failures} {what} in a row: {self.health.detail}"))
+        return True
+
+    def _recycle(self, now: float, memory: int) -> bool:
+        policy = self.policy
+        if self._around.draining:
+            return False
+        if policy.max_memory is not None and memory > policy.max_memory:
+            detail = f"{format_size(memory)} is over max_memory of {format_size(policy.max_memory)}"
+        elif policy.max_cycles is not None and self._cycles >= policy.max_cycles:
+            detail = f"reached max_cycles of {policy.max_cycles}"
+        else:
+            return False
+        self.replace(now, Cause(Reason.RECYCLED, detail))
+        return True
+
+    def _fail(self, now: float, cause: Cause) -> None:
+        around, policy = self._around, self.policy
+        self.cause = cause = cause._replace(during_start=self.phase is not Phase.RUNNING)
+        counted = policy.critical and not around.draining
+        if around.starting and not self.ever_started:
+            around.start_failed, self.wanted = not around.draining or around.start_failed, False
+        elif counted and not self.group.budget.spend(now, policy.max_restarts, policy.restart_window):
+            around.lost_critical, self.wanted = self.group.name, False
+        self._delay = self._backoff.failed(now)
+        self._do(Do.REPORT_RESTART if self.wanted and not around.draining else Do.REPORT_FAILURE, cause)
+        self._begin_stop(now)
+
+    def _begin_stop(self, now: float) -> None:
+        if self.phase in (Phase.DOWN, Phase.BACKOFF, Phase.STOPPING):
+            return
+        nothing_to_tidy = self.phase is Phase.IMPORTING
+        self._enter(Phase.STOPPING, now + self.policy.stop_timeout)
+        if self._alive:
+            self._do(Do.TERMINATE_AT_ONCE if nothing_to_tidy else Do.TERMINATE)
+            self._alive = not nothing_to_tidy
+        if self.call is None:
+            self._continue(now)
+
+    def _kill(self, now: float) -> None:
+        self._killed = True
+        self._around.killed |= self._around.draining
+        self._do(Do.KILL)
+        self._enter(Phase.STOPPING, now + WAIT_AFTER_KILL)
+
+    def _enter(self, phase: Phase, deadline: float | None = None) -> None:
+        self.phase, self._around.changed = phase, True
+        self._arm(deadline)
+
+    def _arm(self, deadline: float | None) -> None:
+        self._deadline = deadline
+        if deadline is not None:
+            self._do(Do.ARM)
+
+    def _do(self, action: Do, cause: Cause | None = None) -> None:
+        self._around.emit(Effect(action, self, cause))

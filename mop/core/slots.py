@@ -1,0 +1,29 @@
+"""Which cron slot to run, given the last one that was settled."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+from mop.core.cron import Cron
+
+MOST_COUNTED = 100
+
+
+class Due(NamedTuple):
+    latest: int
+    run: bool
+    """False if even the latest slot is too late."""
+    missed: int
+    """Slots that will never run; more than MOST_COUNTED stands for any larger number."""
+
+
+def due(cron: Cron, first: int, now: float, catch_up: float) -> Due:
+    """Settle the slots from `first`, which has passed, up to `now`."""
+    latest, count = first, 1
+    while (following := cron.next_after(latest)) <= now:
+        if count > MOST_COUNTED + 1:
+            span = range(latest, int(now) + 1)
+            latest = span[bisect_left(span, True, key=lambda instant: cron.next_after(instant) > now)]
+            break
+        latest, count = following, count + 1
+    run = now - latest <= max(catch_up, 1.0)  # with no catch-up, a timer is still always a little late
+    return Due(latest, run, count - run)
