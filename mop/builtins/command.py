@@ -1,0 +1,113 @@
+"""Workers that stand for any program. The keeper signals the program, as it does all descendants."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import threading
+from typing import Any
+
+from worker_runtime import linux, output
+from worker_runtime.errors import Refused
+from worker_runtime.signals import describe_exit
+from worker_runtime.worker import Worker, context_of
+
+PROBE_TIMEOUT = 4.0
+_STOP_NOTICE = 0.02  # the program may get its signal before this process has noticed its own
+_FIRST_PROBE_PAUSE, _LONGEST_PROBE_PAUSE = 0.01, 0.5
+
+
+def _start(command: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env={**os.environ, **env}, **options)
+    except OSError as error:
+        raise Refused(f"cannot run {command[0]!r}: {error.strerror}") from None
+
+
+class Job(Worker):
+    """The program is the cycle."""
+
+    def do_work(self) -> None:
+        command = self.settings["command"]
+        status = _start(command, self.settings["env"]).wait()
+        if status and not self.stopping:
+            raise Refused(f"{command[0]} {describe_exit(status)}")
+
+
+class Service(Worker):
+    """The program runs for as long as the worker does."""
+
+    def start(self) -> None:
+        self._program = _start(self.settings["command"], self.settings["env"])
+        context_of(self).program_pid = self._program.pid
+        threading.Thread(target=self._share_its_end, daemon=True).start()
+        pause, told = _FIRST_PROBE_PAUSE, False
+        while (problem := self._probe()) and not self.wait(pause):
+            pause = min(pause * 1.5, _LONGEST_PROBE_PAUSE)
+            if pause == _LONGEST_PROBE_PAUSE and not told:
+                self.log.warning("still waiting for the program: %s", problem)
+                told = True
+
+    def is_healthy(self) -> bool:
+        if linux.is_stopped(self._program.pid):
+            raise Refused("the program is stopped by a signal such as SIGSTOP")
+        if problem := self._probe():
+            raise Refused(problem)
+        return True
+
+    def _share_its_end(self) -> None:
+        """End the same way, so that the parent records the program's own status."""
+        status = self._program.wait()
+        if self.wait(_STOP_NOTICE):
+            return
+        if status < 0:
+            linux.die_by_signal(-status)
+        output.exit_now(status)
+
+    def _probe(self) -> str | None:
+        probe = self.settings["probe"] or {}
+        timeout = max(PROBE_TIMEOUT, context_of(self).options["health_interval"] * 0.8)
+        try:
+            if "tcp" in probe:
+                socket.create_connection(tuple(probe["tcp"]), timeout).close()
+            elif "http" in probe:
+                _get(probe["http"], timeout)
+            elif "command" in probe:
+                _run(probe["command"], self.settings["env"], timeout)
+        except (TimeoutError, subprocess.TimeoutExpired):
+            return f"the probe got no answer within {timeout:g} s"
+        except Exception as error:
+            return f"the probe failed: {error}"
+        return None
+
+
+def _get(url: str, timeout: float) -> None:
+    """Straight to the program: no proxy, and no following it elsewhere."""
+    import base64
+    import http.client
+    from urllib.parse import unquote, urlsplit
+
+    parts, headers = urlsplit(url), {}
+    if parts.username:
+        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    with contextlib.closing(kind(parts.hostname or "", parts.port, timeout=timeout)) as connection:
+        connection.request(
+            "GET", (parts.path or "/") + (f"?{parts.query}" if parts.query else ""), None, headers
+        )
+        if (status := connection.getresponse().status) >= 400:
+            raise Refused(f"HTTP status {status}")
+
+
+def _run(command: list[str], env: dict[str, str], timeout: float) -> None:
+    with _start(command, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, process_group=0) as probe:
+        try:
+            said = probe.communicate(timeout=timeout)[0]
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(probe.pid, signal.SIGKILL)  # with whatever it started
+    if probe.returncode:
+        words = said.decode(errors="replace").strip()[-200:]
+        raise Refused(f"{command[0]} {describe_exit(probe.returncode)}{words and ': '}{words}")

@@ -1,0 +1,46 @@
+"""The command line. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import os
+import sys
+
+import click
+
+from mop.cli import control, inspect, lifecycle
+
+
+class _Commands(click.Group):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        """With no command it is `run`, and --config may also come before a command's name."""
+        first = arguments[0] if arguments else ""
+        if not context.resilient_parsing and (not first or first.startswith(("-c", "--config"))):
+            end = 2 if first in ("-c", "--config") else 1
+            option, rest = arguments[:end], arguments[end:]
+            arguments = (
+                [rest[0], *option, *rest[1:]] if rest and rest[0] in self.commands else ["run", *arguments]
+            )
+        return super().parse_args(context, arguments)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mop-supervisor", prog_name="mop")
+def cli() -> None:
+    """Run Python workers in their own processes, on schedule, and learn why any of them restarted.
+
+    With no command, `mop` runs ./mop.toml. New here? Try `mop init`, then `mop run`.
+    """
+
+
+for module in (lifecycle, inspect, control):
+    for command in vars(module).values():
+        if isinstance(command, click.Command) and command.callback.__module__ == module.__name__:
+            cli.add_command(command)
+
+
+def main() -> None:
+    # Started with stdout closed, we would otherwise write the log into whichever socket opened first.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    if sys.stdout:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    cli(prog_name="mop")

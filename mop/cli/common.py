@@ -1,0 +1,57 @@
+"""What the commands share: --config, the way to the running instance, and exit statuses."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mop.config.file import ConfigError, default_path, find_state_dir
+from worker_runtime.errors import Error, NotFound, NotRunning
+
+if TYPE_CHECKING:
+    from ipc.wire import Message
+
+FAILED, MISTAKE, NOT_RUNNING = 1, 2, 3
+QUICK = 10.0
+
+config_option = click.option(
+    "--config",
+    "-c",
+    default=default_path,
+    type=click.Path(),
+    metavar="FILE",
+    help="The application's file.  [default: $MOP_CONFIG, then ./mop.toml]",
+)
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: object, status: int) -> None:
+        super().__init__(str(message))
+        self.status = status
+
+    @property
+    def exit_code(self) -> int:  # type: ignore[override]
+        return self.status
+
+    def show(self, file: object = None) -> None:
+        click.echo(f"mop: {self.message}", err=True)
+
+
+@contextlib.contextmanager
+def clear_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, NotFound) as error:
+        raise Failure(error, MISTAKE) from None
+    except NotRunning as error:
+        raise Failure(error, NOT_RUNNING) from None
+    except Error as error:
+        raise Failure(error, FAILED) from None
+
+
+def ask(config: str, request: "Message", timeout: float | None = QUICK) -> Any:
+    from worker_runtime.client.connection import Connection
+
+    with clear_errors():
+        return Connection(find_state_dir(config)).request(request, timeout)

@@ -1,0 +1,78 @@
+"""Commands that look at a running instance and change nothing."""
+
+import json
+import textwrap
+
+import click
+
+from ipc import requests
+from mop.cli.common import FAILED, ask, config_option
+from mop.logs.text import printable
+
+
+def _block(title: str, text: str | None) -> None:
+    if text:
+        click.echo(f"  {title}:\n{textwrap.indent(printable(text), '    ')}")
+
+
+@click.command()
+@config_option
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def status(config: str, as_json: bool) -> None:
+    """Show the application's state and a table of its workers."""
+    found = ask(config, requests.GetStatus())
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    else:
+        from mop.cli.table import render_status
+
+        click.echo(render_status(found))
+
+
+@click.command()
+@config_option
+def health(config: str) -> None:
+    """Exit 0 if it is RUNNING with every enabled worker well, and 1 if not."""
+    found = ask(config, requests.GetHealth())
+    if not found["healthy"]:
+        click.echo(printable("\n  ".join([f"unhealthy ({found['state']})", *found["unwell"]])))
+        raise SystemExit(FAILED)
+    click.echo("healthy")
+
+
+@click.command()
+@click.argument("name")
+@config_option
+def why(name: str, config: str) -> None:
+    """Explain a worker's recent restarts, oldest first."""
+    from datetime import datetime
+
+    from worker_runtime.signals import describe_exit
+
+    restarts = ask(config, requests.GetRestarts(name))
+    if not restarts:
+        click.echo(f"{name} has not restarted since MOP started.")
+    for restart in sorted(restarts, key=lambda restart: datetime.fromisoformat(restart["time"])):
+        reason = click.style(restart["reason"], bold=True)
+        click.echo(
+            f"{restart['time']}  {name}.{restart['replica']}  {reason}: {printable(restart['detail'])}"
+        )
+        if restart["exit_status"] is not None:
+            click.echo(f"  The process {describe_exit(restart['exit_status'])}.")
+        _block("Last lines", "\n".join(restart["last_lines"]))
+        _block("Stacks", restart["stack"])
+        click.echo()
+
+
+@click.command()
+@click.argument("name")
+@config_option
+def stack(name: str, config: str) -> None:
+    """Print a worker's live Python stacks, even while native code holds the GIL."""
+    replicas = ask(config, requests.GetStacks(name))
+    if not replicas:
+        click.echo(f"{name} has no replicas.")
+    for replica in replicas:
+        pid = f", pid {replica['pid']}" if replica["pid"] else ""
+        click.secho(f"{name}.{replica['replica']} ({replica['state']}{pid})", bold=True)
+        click.echo(textwrap.indent(printable(replica["stack"] or "It gave no stacks."), "  "))

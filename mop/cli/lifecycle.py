@@ -1,0 +1,98 @@
+"""Commands that need no running instance: init, check and run."""
+
+import os
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from mop.cli.common import FAILED, MISTAKE, Failure, clear_errors, config_option
+from mop.config.file import ConfigError, folder_of
+
+if TYPE_CHECKING:
+    from mop.config.application import Config
+    from mop.core.policy import Policy
+
+_TEMPLATES = os.path.join(os.path.dirname(__file__), "templates")
+
+
+def _load(path: str) -> "Config":
+    from mop.config.application import load
+
+    with clear_errors():
+        return load(path)
+
+
+@click.command()
+@config_option
+def init(config: str) -> None:
+    """Write a small working mop.toml and app.py. Nothing is overwritten."""
+    files = {config: "mop.toml", os.path.join(os.path.dirname(config), "app.py"): "app.py"}
+    if existing := [path for path in files if os.path.lexists(path)]:
+        raise Failure(f"{' and '.join(existing)} would be overwritten, so nothing was written", MISTAKE)
+    try:
+        os.makedirs(folder_of(config), exist_ok=True)
+        for path, template in files.items():
+            with open(os.path.join(_TEMPLATES, f"{template}.txt"), "rb") as source, open(path, "xb") as file:
+                file.write(source.read())
+    except OSError as error:
+        raise Failure(f"cannot write {error.filename}: {error.strerror}", FAILED) from None
+    option = "" if config == "mop.toml" else f" --config {config}"
+    click.echo(f"Wrote {' and '.join(files)}. Start them with `mop run{option}`; Ctrl-C stops them.")
+
+
+@click.command()
+@config_option
+def run(config: str) -> None:
+    """Run the application in the foreground, until SIGTERM or Ctrl-C."""
+    from mop import supervisor
+
+    # All is flushed by then, and a thread that is stuck on stdout or a disk must not hold up the exit.
+    os._exit(supervisor.run(_load(config)))
+
+
+@click.command()
+@config_option
+def check(config: str) -> None:
+    """Check the file and import every target, calling no hook. Shows the orders and the next cron times."""
+    from mop.rehearsal import rehearse
+
+    loaded = _load(config)
+    findings = rehearse(loaded)
+    if mistakes := findings.mistakes + findings.import_failures:
+        indented = [mistake.replace("\n", "\n    ") for mistake in mistakes]
+        raise Failure(ConfigError(config, indented), MISTAKE if findings.mistakes else FAILED)
+    click.echo(f"{config} is fine.")
+    _print_plan({name: policy for name, policy in findings.policies.items() if policy.replicas}, loaded)
+
+
+def _print_plan(policies: "dict[str, Policy]", config: "Config") -> None:
+    from mop.core import order
+    from mop.core.units import format_duration
+
+    for title, rank in (("Start order", order.start_rank), ("Stop order", order.stop_rank)):
+        click.echo(f"\n{title}")
+        for number, names in enumerate(order.groups(policies, rank), 1):
+            shown = [
+                name if policies[name].replicas == 1 else f"{name} x{policies[name].replicas}"
+                for name in names
+            ]
+            click.echo(f"  {number}. {', '.join(shown)}")
+    longest = min(order.longest_stop(policies), config.shutdown_timeout or float("inf"))
+    click.echo(f"\nLongest possible stop: {format_duration(longest)}")
+    for name, policy in policies.items():
+        if policy.cron and policy.scheduled:
+            click.echo(f"\nNext runs of {name} ({policy.cron.text}, {policy.cron.zone})")
+            slot = int(time.time())
+            for _ in range(3):
+                slot = policy.cron.next_after(slot)
+                click.echo(f"  {datetime.fromtimestamp(slot, policy.cron.zone):%a %Y-%m-%d %H:%M:%S %Z}")
+    later: dict[str, list[str]] = {}
+    for name, other in order.gone_too_soon(policies):
+        later.setdefault(name, []).append(other)
+    for name, others in later.items():
+        click.echo(
+            f"\nWarning: {name} both starts and stops before {', '.join(others)}. "
+            f"If it is needed to the end, raise its stop_priority."
+        )

@@ -1,0 +1,82 @@
+"""The status as text for people."""
+
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from mop.core.units import format_duration, format_size
+from mop.logs.text import printable
+
+_HEADINGS = ("WORKER", "STATE", "PID", "UP", "CPU", "MEMORY", "CYCLES", "ERRORS", "RESTARTS", "NOW")
+
+
+def paint(text: str, **style: Any) -> str:
+    """click drops the colours again where the output is no terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, **style)
+
+
+def columns(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Never wraps or cuts a cell, so that `grep` finds every name."""
+    cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return [paint(lines[0], dim=True), *lines[1:]]
+
+
+def render_status(status: dict[str, Any]) -> str:
+    state = paint(status["state"], fg="green" if status["healthy"] else "yellow", bold=True)
+    lines = [
+        f"{status['name']} is {state}, pid {status['pid']}, up {format_duration(status['uptime_seconds'])}"
+    ]
+    workers = status["workers"]
+    heading, *rows = columns(_HEADINGS, [_row(worker) for worker in workers])
+    lines += ["", heading]
+    lines += [
+        paint(row, fg="red") if worker["problem"] else row for row, worker in zip(rows, workers, strict=True)
+    ]
+    notes = [f"{_name(worker)}: {note}" for worker in workers for note in _notes(worker)]
+    if status["log_lines_dropped"]:
+        notes.append(
+            f"{status['log_lines_dropped']:,} log lines were dropped, because stdout did not take them"
+        )
+    return "\n".join([*lines, "", *map(printable, notes)] if notes else lines)
+
+
+def _name(worker: dict[str, Any]) -> str:
+    return f"{worker['name']}.{worker['replica']}"
+
+
+def _row(worker: dict[str, Any]) -> list[object]:
+    up, cpu, memory = worker["uptime_seconds"], worker["cpu_percent"], worker["memory_bytes"]
+    return [
+        _name(worker),
+        worker["state"],
+        worker["pid"],
+        None if up is None else format_duration(up),
+        None if cpu is None else f"{cpu:.0f}%",
+        memory and format_size(memory),
+        worker["stats"]["execution_count"],
+        worker["stats"]["errors_count"],
+        worker["restarts"],
+        _doing(worker),
+    ]
+
+
+def _doing(worker: dict[str, Any]) -> str | None:
+    if worker["call"]:
+        return f"{worker['call']} for {format_duration(worker['call_age_seconds'])}"
+    if worker["next_run"]:
+        wait = datetime.fromisoformat(worker["next_run"]) - datetime.now(UTC)
+        return f"next run in {format_duration(max(0, wait.total_seconds()))}"
+    return None
+
+
+def _notes(worker: dict[str, Any]) -> list[str]:
+    if worker["problem"]:
+        return [worker["problem"]]
+    if last := worker["last_restart"]:
+        return [f"last restart {last['time']}, {last['reason']}: {last['detail']}"]
+    return []

@@ -1,0 +1,90 @@
+"""The whole file."""
+
+import logging
+import os
+import sys
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Any
+
+from mop.config import file, values
+from mop.config.built_in import BUILT_IN_READERS
+from mop.config.file import ConfigError
+from mop.config.tables import Parser, Reader, raw
+from mop.config.workers import OPTIONS, WorkerConfig, read_worker
+from mop.core.policy import HealthPolicy
+
+_KEYS: dict[str, Parser] = {
+    "name": values.text,
+    "timezone": values.timezone,
+    "state_dir": values.text,
+    "preload": values.modules,
+    "start_method": values.one_of("forkserver", "spawn"),
+    "shutdown_timeout": values.positive_duration,
+    "log_level": values.log_level,
+    "log_format": values.one_of("text", "json"),
+}
+_TABLES = dict.fromkeys(("workers", "health", *BUILT_IN_READERS), raw)
+_HEALTH: dict[str, Parser] = {"interval": values.positive_duration, "threshold": values.at_least(1)}
+_MISPLACED = dict.fromkeys(("target", "command", *OPTIONS), "belongs under a [workers.NAME] line")
+_OWN_PACKAGES = ("mop", "ipc", "worker_runtime")
+
+
+@dataclass(frozen=True)
+class Config:
+    path: str
+    name: str
+    state_dir: str
+    workers: dict[str, WorkerConfig]
+    health: HealthPolicy
+    timezone: tzinfo | None = None
+    preload: list[str] = field(default_factory=list)
+    start_method: str = "forkserver" if sys.platform == "linux" else "spawn"
+    shutdown_timeout: float | None = None
+    log_level: int = logging.INFO
+    log_format: str = "text"
+
+    @property
+    def folder(self) -> str:
+        return file.folder_of(self.path)
+
+
+def load(path: str) -> Config:
+    return from_document(file.read(path), path)
+
+
+def from_document(document: dict[str, Any], path: str) -> Config:
+    folder = file.folder_of(path)
+    reader = Reader(folder)
+    found = reader.table("", document, _KEYS | _TABLES, _MISPLACED)
+    tables = {key: found.pop(key) for key in _TABLES if key in found}
+    health = HealthPolicy(**reader.table("health", tables.get("health", {}), _HEALTH))
+    workers = _read_workers(reader, tables.get("workers", {}))
+    for name, read_built_in in BUILT_IN_READERS.items():
+        if name in tables:
+            workers[name] = read_built_in(reader, tables[name])
+    if not tables.get("workers") and "http" not in tables:
+        reader.note("workers", 'there are none; add a [workers.NAME] table with target = "module:attribute"')
+    _check_shadowing(reader, folder)
+    if reader.mistakes:
+        raise ConfigError(path, reader.mistakes)
+    found.setdefault("name", os.path.basename(folder) or "mop")
+    found["state_dir"] = file.state_dir_of(folder, found.get("state_dir"))
+    return Config(path=os.path.abspath(path), workers=workers, health=health, **found)
+
+
+def _read_workers(reader: Reader, table: object) -> dict[str, WorkerConfig]:
+    if not isinstance(table, dict) or isinstance(table.get("target"), str):
+        reader.note("workers", "give each worker a table with its name, written [workers.NAME]")
+        return {}
+    return {name: read_worker(reader, name, entry) for name, entry in table.items()}
+
+
+def _check_shadowing(reader: Reader, folder: str) -> None:
+    """A worker that imported such a module would silently get MOP's."""
+    if os.path.samefile(folder, os.path.join(os.path.dirname(__file__), "..", "..")):
+        return
+    for package in _OWN_PACKAGES:
+        for name in (f"{package}.py", f"{package}/__init__.py"):
+            if os.path.isfile(os.path.join(folder, name)):
+                reader.note(name, f"MOP has a package named {package}, which would hide this one; rename it")

@@ -1,0 +1,113 @@
+"""Finds and parses the file, and expands its variables."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
+_POSITION = re.compile(r"at line (\d+), column (\d+)")
+_SYNTAX_HINTS = (
+    ("[“”‘’]", "use straight quotes, not typographic ones"),  # noqa: RUF001
+    ("[\u00a0\u202f\u200b\ufeff]", "the line has a no-break or invisible space; retype it"),
+    (r'"[^"]*\\', "a backslash starts an escape; use forward slashes, or 'single quotes'"),
+    (r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#|$)", "write true or false, in lower case"),
+    (r"^\s*(;|//)", "comments start with #"),
+    (r"^\s*[\w.-]+\s*:", "write key = value"),
+    (r"=\s*\d+,\d+\s*(#|$)", "write decimals with a point"),
+    (r"=\s*(?!true|false|[-+]?[\d.]+\s*(#|$))[^\s\"'\[{]", 'text needs quotes, as in interval = "5s"'),
+)
+
+
+class ConfigError(Exception):
+    """Every mistake found in one configuration."""
+
+    def __init__(self, source: str, mistakes: list[str]) -> None:
+        super().__init__(source, mistakes)
+        self.source, self.mistakes = source, mistakes
+
+    def __str__(self) -> str:
+        if len(self.mistakes) == 1:
+            return f"{self.source}: {self.mistakes[0]}"
+        return "\n  ".join([f"{self.source} has {len(self.mistakes)} mistakes:", *self.mistakes])
+
+
+def default_path() -> str:
+    return os.environ.get("MOP_CONFIG") or "mop.toml"
+
+
+def read(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError(path, ["the file is over the limit of 4 MiB"])
+        text = data.decode("utf-8-sig")
+        return tomllib.loads(text)
+    except FileNotFoundError:
+        mistake = "no such file; name one with --config, or write one with `mop init`"
+    except OSError as error:
+        mistake = f"cannot be read: {error.strerror}"
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        mistake = f"line {line} is not UTF-8 text; save the file as UTF-8"
+    except tomllib.TOMLDecodeError as error:
+        mistake = f"not valid TOML: {error}{_syntax_hint(text, str(error))}"
+    raise ConfigError(path, [mistake])
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """The line itself is never shown, since it may hold a password."""
+    position = _POSITION.search(error)
+    lines = text.split("\n")
+    line = lines[int(position[1]) - 1 if position else -1]
+    if "\0" in line:
+        return "; save the file as UTF-8"
+    if "\r" in line.rstrip("\r"):
+        return "; lines must end with LF or CRLF, not CR alone"
+    if "overwrite" in error or "twice" in error:
+        return "; a key or table appears twice"
+    return next((f"; {hint}" for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line.rstrip())), "")
+
+
+def expand(text: str, environment: Mapping[str, str]) -> str:
+    def substitute(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if found[0] == "$${":
+            return "${"
+        if name is None:
+            raise ValueError("write a variable as ${NAME} or ${NAME:-default}, and a literal ${ as $${")
+        if default is not None:
+            return environment.get(name) or default
+        if name not in environment:
+            raise ValueError(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        return environment[name]
+
+    return _VARIABLE.sub(substitute, text)
+
+
+def folder_of(path: str) -> str:
+    return os.path.dirname(os.path.abspath(path))
+
+
+def state_dir_of(folder: str, configured: str | None) -> str:
+    if configured:
+        return os.path.normpath(os.path.join(folder, os.path.expanduser(configured)))
+    return os.path.abspath(os.environ.get("MOP_STATE_DIR") or os.path.join(folder, ".mop"))
+
+
+def find_state_dir(path: str) -> str:
+    """Reads that one key, so that commands work without the application's variables and after a bad edit."""
+    folder = folder_of(path)
+    try:
+        configured = read(path).get("state_dir")
+        return state_dir_of(folder, expand(configured, os.environ) if isinstance(configured, str) else None)
+    except ValueError as error:
+        raise ConfigError(path, [f"state_dir: {error}"]) from None
+    except ConfigError:
+        usual = state_dir_of(folder, None)
+        if os.path.isdir(usual):
+            return usual
+        raise

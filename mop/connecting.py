@@ -1,0 +1,19 @@
+"""The way in for a process that is no worker."""
+
+import os
+
+from mop.config.file import ConfigError, default_path, find_state_dir
+from worker_runtime.client import Client
+from worker_runtime.client.connection import Connection
+from worker_runtime.errors import Error
+
+
+def connect(config: str | os.PathLike[str] | None = None) -> Client:
+    """A client of the MOP that runs this file: by default `$MOP_CONFIG`, then `./mop.toml`.
+
+    It connects on first use, and again after a fork or a restart of MOP.
+    """
+    try:
+        return Client(Connection(find_state_dir(os.fspath(config or default_path()))))
+    except ConfigError as error:
+        raise Error(str(error)) from None

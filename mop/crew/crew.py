@@ -1,0 +1,88 @@
+"""All the drivers of an application, and the core that directs them."""
+
+from collections import deque
+from collections.abc import Callable
+from random import Random
+
+from ipc import calls, codec
+from mop.config.application import Config
+from mop.core.application import Application, State
+from mop.core.effects import Effect
+from mop.core.replica import Group, Replica
+from mop.crew.driver import Driver
+from mop.crew.jobs import Source
+from mop.logs.journal import Journal
+from mop.loop import Loop
+from mop.processes.nursery import Nursery
+from worker_runtime.errors import NotFound
+
+
+class Crew:
+    def __init__(
+        self,
+        loop: Loop,
+        config: Config,
+        journal: Journal,
+        nursery: Nursery,
+        announce: Callable[[State, str], None],
+    ) -> None:
+        self.loop, self.config, self.journal, self.nursery = loop, config, journal, nursery
+        self._effects: deque[Effect] = deque()
+        self.application = Application(config.health, self._effects.append, announce, Random())
+        self.sources: list[Source] = []
+        self.on_described: list[Callable[[Group, calls.Description], None]] = []
+        self.hurried = False
+        self._drivers: dict[Replica, Driver] = {}
+
+    def start(self) -> None:
+        policies = {name: worker.policy_before_import() for name, worker in self.config.workers.items()}
+        self.application.start(self.loop.now, policies)
+
+    def kill_all(self) -> None:
+        self.hurried = True
+        self.application.kill_all(self.loop.now)
+
+    def driver(self, replica: Replica) -> Driver:
+        if replica not in self._drivers:
+            self._drivers[replica] = Driver(self, replica)
+        return self._drivers[replica]
+
+    def drivers(self, worker: str | None = None) -> list[Driver]:
+        replicas = self.application.replicas() if worker is None else self.group(worker).replicas
+        return [self.driver(replica) for replica in replicas]
+
+    def group(self, worker: str) -> Group:
+        groups = self.application.groups
+        if worker not in groups:
+            raise NotFound(f"there is no worker named {worker!r}; there are: {', '.join(groups)}")
+        return groups[worker]
+
+    def forget_removed(self) -> None:
+        present = set(self.application.replicas())
+        self._drivers = {replica: driver for replica, driver in self._drivers.items() if replica in present}
+
+    def wake(self, worker: str) -> None:
+        """Work has come for this worker."""
+        if group := self.application.groups.get(worker):
+            for replica in group.replicas:
+                if replica.free:
+                    self.driver(replica).feed()
+
+    def described(self, group: Group, description: calls.Description) -> None:
+        worker = self.config.workers[group.name]
+        policy = worker.policy(
+            codec.decode(description.options), description.has_do_work, self.config.timezone
+        )
+        self.application.described(self.loop.now, group, policy)
+        for listener in self.on_described:
+            listener(group, description)
+
+    def carry_out_effects(self) -> None:
+        while self._effects:
+            action, replica, cause = self._effects.popleft()
+            self.driver(replica).carry_out(action, cause)
+
+    def settle(self) -> None:
+        self.carry_out_effects()
+        self.application.advance(self.loop.now)
+        self.carry_out_effects()

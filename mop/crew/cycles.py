@@ -1,0 +1,84 @@
+"""Cycles as a source of work: by interval, by `mop.AGAIN`, or by a claimed cron slot."""
+
+import logging
+import time
+from functools import partial
+
+from ipc import calls
+from mop.core.replica import Group
+from mop.crew.crew import Crew
+from mop.crew.driver import Driver
+from mop.crew.history import FAILING_AFTER
+from mop.crew.jobs import Job, Loss
+from mop.crew.timetable import Timetable, report_interrupted
+from mop.logs.journal import Origin
+from mop.state import slots
+from mop.state.database import Database
+
+_WORK = calls.Work()
+
+
+class Cycles:
+    def __init__(self, crew: Crew, database: Database) -> None:
+        self._crew, self._database = crew, database
+        self._timetables: dict[str, Timetable] = {}
+        crew.on_described.append(self._follow_schedule)
+        database.submit(slots.take_interrupted, self._report_earlier_run, lambda error: None)
+
+    def take(self, driver: Driver) -> Job | None:
+        replica, slot = driver.replica, None
+        if not replica.cycle_due(self._crew.loop.now):
+            timetable = self._timetables.get(driver.name)
+            if timetable is None or not replica.may_cycle or (slot := timetable.take()) is None:
+                return None
+        on_reply, on_loss = partial(self._ended, driver, slot), partial(self._lost, driver, slot)
+        return Job(_WORK, "do_work", replica.policy.work_timeout, on_reply, on_loss, is_cycle=True)
+
+    def next_run(self, driver: Driver) -> float | None:
+        """On the wall clock."""
+        if not driver.replica.may_cycle or not driver.replica.wanted:
+            return None
+        if timetable := self._timetables.get(driver.name):
+            return timetable.next_slot
+        due = driver.replica.next_cycle
+        return None if due is None else time.time() + max(0, due - self._crew.loop.now)
+
+    def review(self) -> None:
+        """The wall clock may have jumped."""
+        for timetable in self._timetables.values():
+            timetable.review()
+
+    def close(self) -> None:
+        for timetable in self._timetables.values():
+            timetable.close()
+
+    def _follow_schedule(self, group: Group, description: calls.Description) -> None:
+        cron, old = group.policy.cron if group.policy.scheduled else None, self._timetables.get(group.name)
+        if old and old.cron != cron:
+            self._timetables.pop(group.name).close()
+        if cron and group.name not in self._timetables:
+            self._timetables[group.name] = Timetable(self._crew, self._database, group, cron)
+
+    def _ended(self, driver: Driver, slot: int | None, reply: calls.Done | calls.Failed) -> None:
+        error = reply.error if isinstance(reply, calls.Failed) else None
+        driver.history.count_cycle(time.time(), reply.seconds, error)
+        driver.replica.cycle_ended(self._crew.loop.now, again=isinstance(reply, calls.Done) and reply.again)
+        if driver.history.errors_in_a_row == FAILING_AFTER and driver.process:
+            driver.process.catch_up()
+            message = f"its last {FAILING_AFTER} cycles raised, most recently {error}"
+            driver.report.event(logging.WARNING, "worker_failing", message)
+        self._release(driver, slot)
+
+    def _lost(self, driver: Driver, slot: int | None, loss: Loss) -> None:
+        if slot is not None:
+            report_interrupted(self._crew.journal, driver.origin, slot, loss.detail)
+        self._release(driver, slot)
+
+    def _release(self, driver: Driver, slot: int | None) -> None:
+        if slot is not None:
+            finish = partial(slots.finish, worker=driver.name, slot=slot)
+            self._database.submit(finish, lambda _: None, lambda error: None)
+
+    def _report_earlier_run(self, interrupted: list[tuple[str, int]]) -> None:
+        for worker, slot in interrupted:
+            report_interrupted(self._crew.journal, Origin(worker), slot, "MOP itself ended")

@@ -1,0 +1,203 @@
+"""Carries out the core's decisions on one replica's process, and tells the core what the process does."""
+
+from __future__ import annotations
+
+import logging
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ipc import calls, codec, link
+from ipc.wire import Message
+from mop.config.file import ConfigError
+from mop.config.workers import OPTIONS, WorkerConfig
+from mop.core.effects import Cause, Do
+from mop.core.replica import Phase, Replica
+from mop.core.units import format_duration
+from mop.crew.history import History
+from mop.crew.jobs import Job, Loss
+from mop.crew.reports import Reporter
+from mop.crew.vitals import Vitals
+from mop.logs.journal import Origin
+from mop.processes.process import WorkerProcess
+
+if TYPE_CHECKING:
+    from mop.crew.crew import Crew
+
+
+def describe_request(worker: WorkerConfig) -> calls.Describe:
+    return calls.Describe(worker.target, codec.encode(worker.settings), list(OPTIONS))
+
+
+class Driver:
+    def __init__(self, crew: Crew, replica: Replica) -> None:
+        self._crew, self._loop, self.replica = crew, crew.loop, replica
+        self.name = replica.group.name
+        self.origin = Origin(self.name, replica.index)
+        self.history, self.vitals = History(), Vitals()
+        self.report = Reporter(crew.journal, self.origin, self.history)
+        self.process: WorkerProcess | None = None
+        self.job: Job | None = None
+        self._incarnation = 0
+        self._program_pid: int | None = None
+        self._turn = 0
+        self._was_running = self._killed = False
+        self._timer = self._loop.timer(lambda: replica.on_time(self._loop.now))
+
+    @property
+    def pid(self) -> int | None:
+        """The process that users think of: for a command, the program itself."""
+        return self.process.pid and (self._program_pid or self.process.pid) if self.process else None
+
+    # Effects
+
+    def carry_out(self, action: Do, cause: Cause | None) -> None:
+        process, report = self.process, self.report
+        match action:
+            case Do.FEED:
+                self.feed()
+            case Do.ARM:
+                self._timer.set(self.replica.next_deadline())
+            case Do.LAUNCH:
+                self._launch()
+            case Do.REPORT_START:
+                self._report_start(cause)
+            case Do.REPORT_RESTART | Do.REPORT_FAILURE if cause:
+                report.failure(process, cause, restarting=action is Do.REPORT_RESTART)
+            case _ if process:
+                self._order(process, action)
+
+    def _order(self, process: WorkerProcess, action: Do) -> None:
+        match action:
+            case Do.CHECK | Do.CHECK_ASIDE:
+                aside = action is Do.CHECK_ASIDE
+                process.ask(calls.Check(), partial(self._on_checked, aside), aside=aside)
+            case Do.INITIALIZE:
+                options = {"health_interval": self._crew.config.health.interval}
+                process.ask(calls.Initialize(codec.encode(options)), self._on_step)
+            case Do.START:
+                process.ask(calls.Start(), self._on_step)
+            case Do.STOP:
+                process.ask(calls.Stop(), lambda reply: None)
+            case Do.TERMINATE | Do.TERMINATE_AT_ONCE:
+                if self.replica.cause and self.replica.cause.wants_stacks:
+                    process.kill_fork_server_if_stuck()
+                process.tell_keeper(link.Terminate(at_once=action is Do.TERMINATE_AT_ONCE))
+            case Do.KILL:
+                self._kill(process)
+            case Do.ABANDON:
+                self.report.event(logging.ERROR, "worker_abandoned", "a process outlived SIGKILL")
+                process.abandon()
+
+    def feed(self) -> None:
+        """Ask each source in turn, starting after the one that was served last."""
+        replica, sources = self.replica, self._crew.sources
+        if not replica.free or self.process is None:
+            return
+        for offset in range(1, len(sources) + 1):
+            turn = (self._turn + offset) % len(sources)
+            if job := sources[turn].take(self):
+                self._turn, self.job = turn, job
+                replica.begin_call(self._loop.now, job.label, job.timeout, is_cycle=job.is_cycle)
+                self.process.ask(job.request, self._on_job_reply)
+                return
+        self._timer.set(replica.next_deadline())
+
+    def _launch(self) -> None:
+        self._program_pid, self._was_running, self._killed = None, False, False
+        self.report.launched()
+        worker = self._crew.config.workers[self.name]
+        grace = self.replica.policy.stop_timeout
+        self.process = self._crew.nursery.launch(worker, self.replica.index, grace, self)
+        self._incarnation = self.process.incarnation
+
+    def _report_start(self, cause: Cause | None) -> None:
+        self._was_running = True
+        if self.history.first_started is None:
+            self.history.first_started = self._loop.now
+        self.vitals.begin(self.pid, self._loop.now)
+        if self.process:
+            self.process.catch_up()
+        self.report.started(self.pid, cause)
+
+    def _kill(self, process: WorkerProcess) -> None:
+        self._killed = True
+        grace = format_duration(self.replica.policy.stop_timeout)
+        what = "it" if process.pid else "a process that it started"
+        why = "the stop was cut short" if self._crew.hurried else f"{what} did not stop within {grace}"
+        process.dump_stacks(
+            lambda stack: self.report.event(logging.ERROR, "worker_killed", f"{why}\n{stack}".rstrip())
+        )
+        process.tell_keeper(link.KillAll())
+
+    # Replies
+
+    def _on_described(self, reply: calls.Description | calls.Failed) -> None:
+        if isinstance(reply, calls.Description) and self.replica.phase is Phase.IMPORTING and self.process:
+            try:
+                self._crew.described(self.replica.group, reply)
+            except ConfigError as error:
+                reply = calls.Failed(str(error))
+            self.process.set_grace(self.replica.policy.stop_timeout)
+        self._on_step(reply)
+
+    def _on_step(self, reply: Message) -> None:
+        if isinstance(reply, calls.Started):
+            self._program_pid = reply.program_pid
+        if isinstance(reply, calls.Failed):
+            self.replica.step_failed(self._loop.now, reply.error, reply.traceback)
+        else:
+            self.replica.step_done(self._loop.now)
+
+    def _on_checked(self, aside: bool, reply: calls.Checked | calls.Failed) -> None:
+        if isinstance(reply, calls.Failed):
+            reply = calls.Checked(False, f"the check raised {reply.error}")
+        if reply.stats is not None:
+            self.history.own_stats = reply.stats
+        self.replica.check_answered(self._loop.now, reply.healthy, reply.detail, aside=aside)
+
+    def _on_job_reply(self, reply: Message) -> None:
+        job, self.job = self.job, None
+        try:
+            if job:
+                job.on_reply(reply)
+        finally:
+            self.replica.call_ended(self._loop.now, self.memory_to_watch())
+
+    def memory_to_watch(self) -> int:
+        return self.vitals.memory(self.pid) if self.replica.policy.max_memory else 0
+
+    # The process's events
+
+    def on_output(self, level: int, text: str, one_record: bool) -> None:
+        journal = self._crew.journal
+        text = journal.secrets.mask(text)
+        self.history.add_lines(time.time(), level, text, self._incarnation)
+        journal.output(self.origin, level, text, one_record=one_record)
+
+    def on_listening(self) -> None:
+        if self.replica.phase is Phase.IMPORTING and self.process:
+            self.process.ask(describe_request(self._crew.config.workers[self.name]), self._on_described)
+
+    def on_signalled(self) -> None:
+        self.replica.signalled(self._loop.now)
+
+    def on_exit(self, how: str, status: int | None) -> None:
+        replica, call = self.replica, self.replica.call
+        stopping = replica.phase is Phase.STOPPING
+        self.report.exited(status, self._incarnation)
+        if stopping and status and call and call.label != "import" and not self._killed:
+            self.report.event(logging.ERROR, "worker_stop_failed", f"{how} during {call.label}")
+        job, self.job = self.job, None
+        replica.exited(self._loop.now, how)
+        if job:
+            cause = replica.cause
+            requested = stopping and (cause is None or cause.planned)
+            job.on_loss(Loss(cause.detail if cause and not requested else f"the process {how}", requested))
+
+    def on_gone(self) -> None:
+        self._crew.carry_out_effects()  # those still waiting are about this process, not the next
+        self.process = None
+        if self._was_running and not self.replica.wanted:
+            self.report.event(logging.INFO, "worker_stopped", "all its processes have ended")
+        self.replica.gone(self._loop.now)

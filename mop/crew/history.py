@@ -1,0 +1,74 @@
+"""What is remembered of one replica across its processes: counts, restarts and last lines."""
+
+import json
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+KEPT_RESTARTS = 20
+KEPT_LINES = 200
+KEPT_LINE_CHARACTERS = 1000
+LINES_PER_RESTART = 20
+FAILING_AFTER = 3
+
+
+class Line(NamedTuple):
+    time: float
+    level: int
+    text: str
+    incarnation: int
+
+
+@dataclass
+class Restart:
+    reason: str
+    time: str
+    detail: str
+    replica: int
+    pid: int | None
+    stack: str | None = None
+    exit_status: int | None = None
+    last_lines: list[str] = field(default_factory=list)
+
+
+@dataclass
+class History:
+    executions: int = 0
+    errors: int = 0
+    errors_in_a_row: int = 0
+    last_error: str | None = None
+    seconds: float = 0.0
+    last_execution: float | None = None
+    first_started: float | None = None
+    own_stats: str = "{}"
+    restart_counts: Counter[str] = field(default_factory=Counter)
+    restarts: deque[Restart] = field(default_factory=lambda: deque(maxlen=KEPT_RESTARTS))
+    lines: deque[Line] = field(default_factory=lambda: deque(maxlen=KEPT_LINES))
+
+    @property
+    def failing(self) -> bool:
+        return self.errors_in_a_row >= FAILING_AFTER
+
+    def count_cycle(self, time: float, seconds: float, error: str | None) -> None:
+        self.executions += 1
+        self.seconds += seconds
+        self.last_execution = time
+        self.errors_in_a_row = self.errors_in_a_row + 1 if error else 0
+        if error:
+            self.errors, self.last_error = self.errors + 1, error
+
+    def add_restart(self, restart: Restart) -> None:
+        self.restart_counts[restart.reason] += 1
+        self.restarts.append(restart)
+
+    def add_lines(self, time: float, level: int, text: str, incarnation: int) -> None:
+        lines = text.rsplit("\n", KEPT_LINES)[-KEPT_LINES:]
+        self.lines.extend([Line(time, level, line[:KEPT_LINE_CHARACTERS], incarnation) for line in lines])
+
+    def last_lines(self, incarnation: int) -> list[str]:
+        return [line.text for line in self.lines if line.incarnation == incarnation][-LINES_PER_RESTART:]
+
+    def reported_stats(self) -> dict[str, Any]:
+        """NaN and the infinities are not JSON, and become null."""
+        stats: dict[str, Any] = json.loads(self.own_stats, parse_constant=lambda _: None)
+        return stats

@@ -1,0 +1,32 @@
+"""Work for a free replica, and where it comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from ipc.wire import Message
+
+if TYPE_CHECKING:
+    from mop.crew.driver import Driver
+
+
+class Loss(NamedTuple):
+    """The process ended during a job."""
+
+    detail: str
+    requested: bool
+    """It was being stopped on purpose, so the job is not to blame."""
+
+
+class Job(NamedTuple):
+    request: Message
+    label: str
+    timeout: float | None
+    on_reply: Callable[[Any], None]
+    on_loss: Callable[[Loss], None]
+    is_cycle: bool = False
+
+
+class Source(Protocol):
+    def take(self, driver: Driver) -> Job | None: ...

@@ -1,0 +1,79 @@
+"""Turns events and workers' output into text or JSON lines."""
+
+import json
+import logging
+import os
+import time
+from datetime import datetime, tzinfo
+from typing import NamedTuple
+
+from mop.logs.secrets import Secrets
+from mop.logs.sink import Sink
+from mop.logs.text import printable
+
+_COLOURS = {logging.DEBUG: "2", logging.WARNING: "33", logging.ERROR: "31", logging.CRITICAL: "1;31"}
+_REPORT_DROPS_EVERY = 1.0
+_quote = json.JSONEncoder().encode
+
+
+class Origin(NamedTuple):
+    worker: str
+    replica: int | None = None
+
+    def __str__(self) -> str:
+        return self.worker if self.replica is None else f"{self.worker}.{self.replica}"
+
+
+PARENT = Origin("mop")
+
+
+class Journal:
+    def __init__(self, sink: Sink, level: int, log_format: str, zone: tzinfo | None) -> None:
+        self.sink, self.secrets = sink, Secrets()
+        self._level, self._zone = level, zone
+        self._json = log_format == "json"
+        self._colour = sink.is_terminal and not os.environ.get("NO_COLOR")
+        self._reported_drops, self._reported_at = 0, 0.0
+
+    def timestamp(self, instant: float | None = None, precision: str = "milliseconds") -> str:
+        moment = datetime.fromtimestamp(time.time() if instant is None else instant, self._zone)
+        return (moment if self._zone else moment.astimezone()).isoformat(timespec=precision)
+
+    def event(self, level: int, name: str, message: str, origin: Origin = PARENT, **fields: object) -> None:
+        if level < self._level:
+            return
+        if not self.sink.has_room(event=True):
+            self.sink.drop(1)
+            return
+        message = self.secrets.mask(message if self._json else f"{name}: {message}")
+        self._write(level, origin, [message], {"event": name, **fields})
+
+    def output(self, origin: Origin, level: int, text: str, *, one_record: bool) -> None:
+        """A log record, or any number of raw lines. `text` is masked already."""
+        if self.sink.has_room(event=False):
+            self._write(level, origin, text.split("\n") if self._json and not one_record else [text], {})
+        else:
+            self.sink.drop(1 if one_record else text.count("\n") + 1)
+        if self.sink.dropped_lines != self._reported_drops:
+            self.report_drops(_REPORT_DROPS_EVERY)
+
+    def report_drops(self, quiet_for: float = 0.0) -> None:
+        fresh = self.sink.dropped_lines - self._reported_drops
+        if fresh and time.monotonic() - self._reported_at >= quiet_for and self.sink.has_room(event=True):
+            self._reported_drops, self._reported_at = self._reported_drops + fresh, time.monotonic()
+            message = f"{fresh:,} lines were dropped, because stdout did not take them"
+            self.event(max(self._level, logging.WARNING), "log_lines_dropped", message, count=fresh)
+
+    def _write(self, level: int, origin: Origin, messages: list[str], fields: dict[str, object]) -> None:
+        stamp, name = self.timestamp(), logging.getLevelName(level)
+        if self._json:
+            replica = {} if origin.replica is None else {"replica": origin.replica}
+            start = _quote({"time": stamp, "level": name, "worker": origin.worker, **replica, **fields})[:-1]
+            text = "".join([f'{start}, "message": {_quote(message)}}}\n' for message in messages])
+        else:
+            name = f"{name:<7}"
+            if self._colour:
+                stamp, name = f"\x1b[2m{stamp}\x1b[0m", f"\x1b[{_COLOURS.get(level, '32')}m{name}\x1b[0m"
+            start = f"{stamp} {name} [{origin}] "
+            text = start + printable(messages[0]).replace("\n", "\n" + start) + "\n"
+        self.sink.write(text.encode(errors="backslashreplace"))

@@ -1,0 +1,53 @@
+"""Keeps passwords out of whatever MOP shows, even when a worker's own text carries them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+MASK = "***"
+_SHORTEST = 4  # masking less would garble ordinary text, and hide nothing
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)([^\s/]{1,512})(?=@)")
+_QUERY_PASSWORD = re.compile(r"(?i)([?&](?:password|passwd|pwd|token|secret)=)([^\s&'\"]+)")
+_SECRET_NAME = re.compile(
+    r"(?i)passw|passphrase|secret|credential|(?:^|[_-])(?:pass|pwd|pw|auth)$|token$|(?:api|access|private)[_-]?key"
+)
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._known: list[str] = []
+
+    def learn(self, table: object) -> None:
+        """Remember the values under names such as `password`, and the passwords in URLs."""
+        found = {secret for secret in _find("", table) if len(secret) >= _SHORTEST}
+        self._known = sorted(found.union(self._known), key=len, reverse=True)
+
+    def mask(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        if "://" in text:
+            text = _QUERY_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+        return text
+
+    def mask_all(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.mask_all(key): self.mask_all(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.mask_all(item) for item in value]
+        return self.mask(value) if isinstance(value, str) else value
+
+
+def _find(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _find(key, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _find(name, item)
+    elif isinstance(value, str):
+        if _SECRET_NAME.search(name):
+            yield from value.splitlines()
+        for _, password in _URL_PASSWORD.findall(value):
+            if len(password) >= 2 * _SHORTEST:  # `guest` or `mop` is also a word; URLs are masked anyway
+                yield from (password, unquote(password))

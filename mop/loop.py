@@ -1,0 +1,147 @@
+"""The parent's one loop: descriptors, signals, calls from other threads, and the nearest deadline."""
+
+import contextlib
+import heapq
+import itertools
+import os
+import selectors
+import signal
+import time
+from collections import deque
+from collections.abc import Callable
+
+Callback = Callable[[], object]
+
+_LATE_ENOUGH_FOR_A_PAUSE = 0.25
+_LONGEST_SLEEP = 86400.0
+
+
+class Timer:
+    """One deadline that can be moved. Moving it later costs nothing until the earlier time comes."""
+
+    def __init__(self, loop: "Loop", callback: Callback) -> None:
+        self._loop, self._callback = loop, callback
+        self.due: float | None = None
+        self._queued: float | None = None
+
+    def set(self, due: float | None) -> None:
+        self.due = due
+        if due is not None and (self._queued is None or due < self._queued):
+            self._queued = due
+            self._loop.queue_timer(due, self)
+
+    def after(self, seconds: float) -> None:
+        self.set(self._loop.now + seconds)
+
+    def is_queued_at(self, time: float) -> bool:
+        return self._queued == time
+
+    def expire(self) -> None:
+        self._queued = None
+        if self.due is not None and self.due <= self._loop.now:
+            self.due = None
+            self._callback()
+        else:
+            self.set(self.due)
+
+    def worth_keeping(self, time: float) -> bool:
+        if self._queued == time and self.due is None:
+            self._queued = None
+        return self._queued == time
+
+
+class Loop:
+    """`now` is monotonic, and stands still while this process is paused."""
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._on_error = on_error
+        self._selector = selectors.DefaultSelector()
+        self._watched: dict[int, Callback] = {}
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._tidy_at = 1024
+        self._order = itertools.count()
+        self._soon: deque[Callback] = deque()
+        self._wakeups, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        self.watch(self._wakeups, lambda: os.read(self._wakeups, 4096))
+        self.now = self._woke_at = time.monotonic()
+        self._continued = self._was_late = False
+
+    def watch(self, descriptor: int, callback: Callback, *, write: bool = False) -> None:
+        self._selector.register(
+            descriptor, selectors.EVENT_WRITE if write else selectors.EVENT_READ, callback
+        )
+        self._watched[descriptor] = callback
+
+    def forget(self, descriptor: int) -> None:
+        if self._watched.pop(descriptor, None):
+            self._selector.unregister(descriptor)
+
+    def soon(self, callback: Callback) -> None:
+        self._soon.append(callback)
+
+    def soon_from_thread(self, *callbacks: Callback) -> None:
+        self._soon.extend(callbacks)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._waker, b"\0")
+
+    def timer(self, callback: Callback) -> Timer:
+        return Timer(self, callback)
+
+    def queue_timer(self, due: float, timer: Timer) -> None:
+        if len(self._timers) > self._tidy_at:  # cancelled timers would pile up until their time
+            self._timers = [entry for entry in self._timers if entry[2].worth_keeping(entry[0])]
+            heapq.heapify(self._timers)
+            self._tidy_at = 1024 + 2 * len(self._timers)
+        heapq.heappush(self._timers, (due, next(self._order), timer))
+
+    def on_signals(self, callbacks: dict[int, Callback]) -> None:
+        def note(number: int, frame: object) -> None:
+            if number == signal.SIGCONT:
+                self._continued = True
+            else:
+                self.soon_from_thread(callbacks[number])
+
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        for number in (*callbacks, signal.SIGCONT):
+            signal.signal(number, note)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, callbacks)
+
+    def run(self, settle: Callable[[], bool]) -> None:
+        """`settle` runs before each sleep, and ends the loop by returning False."""
+        while self._guarded(settle) is not False:
+            timeout = _LONGEST_SLEEP
+            if self._soon:
+                timeout = 0.0
+            elif self._timers:
+                timeout = min(timeout, max(0.0, self._timers[0][0] - self.now))
+            ready = self._selector.select(timeout)
+            self._tick(timeout)
+            for _ in range(len(self._soon)):
+                self._guarded(self._soon.popleft())
+            for key, _ in ready:
+                callback: Callback = key.data
+                if self._watched.get(key.fd) is callback:  # an earlier callback may have closed it
+                    self._guarded(callback)
+            while self._timers and self._timers[0][0] <= self.now:
+                due, _, timer = heapq.heappop(self._timers)
+                if timer.is_queued_at(due):
+                    self._guarded(timer.expire)
+
+    def _tick(self, timeout: float) -> None:
+        """A frozen container gets no SIGCONT, so oversleeping counts as a pause too."""
+        woke_at = time.monotonic()
+        elapsed, self._woke_at = woke_at - self._woke_at, woke_at
+        late = elapsed > timeout + _LATE_ENOUGH_FOR_A_PAUSE
+        if late or self._continued:
+            # When the pause began is unknown. Forgive the whole sleep, but not twice: time must pass.
+            elapsed = min(elapsed, timeout) if self._was_late else 0.0
+        self._was_late, self._continued = late or self._continued, False
+        self.now += elapsed
+
+    def _guarded(self, callback: Callback) -> object:
+        try:
+            return callback()
+        except Exception as error:
+            self._on_error(error)
+            return None

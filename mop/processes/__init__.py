@@ -1,0 +1,1 @@
+"""Real processes: launching, talking, signalling, reaping and reading their output."""

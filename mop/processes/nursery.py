@@ -1,0 +1,50 @@
+"""All that it takes to make workers' processes, for a run or for `mop check`."""
+
+import itertools
+import logging
+
+from ipc.link import Launch
+from mop.config.application import Config
+from mop.config.workers import WorkerConfig
+from mop.logs.journal import PARENT, Journal
+from mop.loop import Loop
+from mop.processes.children import Children
+from mop.processes.launcher import Launcher, raise_descriptor_limit
+from mop.processes.process import Listener, WorkerProcess
+from mop.state.folder import StateFolder
+from worker_runtime.signals import describe_exit
+
+
+class Nursery:
+    def __init__(self, loop: Loop, config: Config, folder: StateFolder, journal: Journal) -> None:
+        self.loop, self._config, self._folder, self._journal = loop, config, folder, journal
+        self.short_state_dir = folder.short_path
+        self._descriptor_limit = raise_descriptor_limit()
+        self._incarnations = itertools.count(1)
+        self.launcher = Launcher(
+            loop, config.folder, config.preload, config.start_method, folder.keepers_lock, self._on_output
+        )
+        self.children = Children(loop, self.launcher, self._on_server_exit)
+
+    def launch(self, worker: WorkerConfig, replica: int, grace: float, listener: Listener) -> WorkerProcess:
+        launch = Launch(
+            application=self._config.name,
+            worker=worker.name,
+            replica=replica,
+            incarnation=next(self._incarnations),
+            state_dir=self._folder.path,
+            log_level=self._config.log_level,
+            descriptor_limit=self._descriptor_limit,
+            grace=grace,
+            descendants_signal=int(worker.stop_signal),
+        )
+        return WorkerProcess(self, launch, worker.env, listener)
+
+    def _on_output(self, level: int, text: str, one_record: bool) -> None:
+        self._journal.output(PARENT, level, self._journal.secrets.mask(text), one_record=one_record)
+
+    def _on_server_exit(self, status: int) -> None:
+        message = (
+            f"the fork server {describe_exit(status)}; workers run on, and the next launch starts another"
+        )
+        self._journal.event(logging.WARNING, "fork_server_exited", message)

@@ -1,0 +1,191 @@
+"""One incarnation of a replica: its keeper, its lanes and its output."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from ipc import link as messages
+from ipc.channels import lane_paths
+from ipc.link import Link
+from ipc.wire import Message
+from mop.processes.lane import Lane, OnReply
+from mop.processes.output import OutputPipe
+from worker_runtime import signals
+
+if TYPE_CHECKING:
+    from mop.processes.nursery import Nursery
+
+_LAUNCH_ATTEMPTS = 2  # the first may have gone to a fork server that was dying
+_RELAUNCH_AFTER = 0.05
+
+
+class Listener(Protocol):
+    def on_output(self, level: int, text: str, one_record: bool) -> None: ...
+    def on_listening(self) -> None: ...
+    def on_signalled(self) -> None: ...
+    def on_exit(self, how: str, status: int | None) -> None: ...
+    def on_gone(self) -> None: ...
+
+
+class WorkerProcess:
+    """Its listener always hears `on_exit` and then `on_gone`, once each, and never from inside a method."""
+
+    def __init__(
+        self, nursery: Nursery, launch: messages.Launch, env: dict[str, str], listener: Listener
+    ) -> None:
+        self._nursery, self._loop, self._listener = nursery, nursery.loop, listener
+        self._launch, self._env = launch, env
+        self.incarnation = launch.incarnation
+        self.pid: int | None = None
+        self._keeper: int | None = None
+        self._link: Link | None = None
+        self._output: OutputPipe | None = None
+        self._lanes: list[Lane | None] = [None, None]
+        self._stack_requests: list[Callable[[str], None]] = []
+        self._forked = self._exited = self._gone = False
+        self._attempts = 0
+        self._relaunch = self._loop.timer(self._request_keeper)
+        self._request_keeper()
+
+    def ask(self, request: Message, on_reply: OnReply, *, aside: bool = False) -> None:
+        if self._exited:
+            return
+        lane = self._lanes[aside]
+        if lane is None:  # most health lanes are never needed
+            path = lane_paths(self._nursery.short_state_dir, self.incarnation)[aside]
+            lane = self._lanes[aside] = Lane(self._loop, path)
+        lane.ask(request, on_reply)
+
+    def tell_keeper(self, order: Message) -> None:
+        if self._forked and self._link and self._keeper:
+            self._link.send(order)
+            signals.send([self._keeper], signal.SIGCONT)
+        elif not self._forked and isinstance(order, messages.Terminate | messages.KillAll):
+            self._loop.soon(self._call_off)
+
+    def set_grace(self, seconds: float) -> None:
+        """The keeper needs it only if the parent dies."""
+        if seconds != self._launch.grace:
+            self.tell_keeper(messages.SetGrace(seconds))
+
+    def dump_stacks(self, on_stacks: Callable[[str], None]) -> None:
+        if not self._forked or self._exited:
+            on_stacks("")
+            return
+        self._stack_requests.append(on_stacks)
+        if len(self._stack_requests) == 1:
+            self.tell_keeper(messages.DumpStacks())
+
+    def catch_up(self) -> None:
+        if self._output:
+            self._output.catch_up()
+
+    def abandon(self) -> None:
+        self._loop.soon(lambda: self._end("could not be killed"))
+
+    def kill_fork_server_if_stuck(self) -> None:
+        if not self._forked and not self._env:
+            self._nursery.launcher.kill_server()
+
+    def _request_keeper(self) -> None:
+        self._attempts += 1
+        try:
+            self._output = OutputPipe(self._loop, self._listener.on_output)
+            with open(self._output.writer, "wb", 0) as writer:
+                ours, theirs = socket.socketpair()
+                self._link = Link(ours)
+                with theirs:
+                    self._link.send(self._launch)
+                    ends = [theirs.fileno(), self._output.reader, writer.fileno()]
+                    self._know_keeper(self._nursery.launcher.launch(list(map(os.dup, ends)), self._env))
+            self._loop.watch(ours.fileno(), self._read_link)
+        except OSError as error:
+            how = f"could not be launched ({error.strerror})"
+            self._loop.soon(lambda: self._end(how))
+
+    def _know_keeper(self, pid: int | None) -> None:
+        if pid is not None:
+            self._keeper = pid
+            self._nursery.children.keepers.add(pid)
+
+    def _call_off(self) -> None:
+        """A keeper that turns up after all finds its link closed, and ends before any user code runs."""
+        if self._forked:
+            self.tell_keeper(messages.Terminate(at_once=True))
+        else:
+            self._end("was not launched")
+
+    def _read_link(self) -> None:
+        assert self._link is not None
+        received = self._link.receive()
+        if received is None:
+            self._keeper_died()
+        for item in received or ():
+            match item:
+                case messages.Forked(keeper, worker):
+                    self._forked, self.pid = True, worker
+                    self._know_keeper(keeper)
+                case messages.Listening():
+                    self._listener.on_listening()
+                case messages.Signalled():
+                    self._listener.on_signalled()
+                case messages.Stacks(text):
+                    self._deliver_stacks(text)
+                case messages.Exited(status):
+                    self._exit(signals.describe_exit(status), status)
+                case messages.Cleared():
+                    self._end("")
+
+    def _keeper_died(self) -> None:
+        keeper = self._keeper
+        self._close_link()
+        if self._forked and keeper:
+            self._exit("was killed, because its keeper process died", None)
+            self._nursery.children.clear_after(keeper, lambda: self._end(""))
+        elif self._attempts < _LAUNCH_ATTEMPTS:
+            self._close_output()
+            self._relaunch.after(_RELAUNCH_AFTER)
+        else:
+            self._end("could not be launched")
+
+    def _deliver_stacks(self, text: str) -> None:
+        requests, self._stack_requests = self._stack_requests, []
+        for on_stacks in requests:
+            on_stacks(text)
+
+    def _exit(self, how: str, status: int | None) -> None:
+        if self._exited:
+            return
+        for lane in filter(None, self._lanes):
+            lane.collect()  # a reply may have come just before the end
+            lane.close()
+        self._exited, self.pid = True, None
+        if self._output:
+            self._output.finish()
+        self._deliver_stacks("")
+        self._listener.on_exit(how, status)
+
+    def _end(self, how: str) -> None:
+        if not self._gone:
+            self._gone = True
+            self._relaunch.set(None)
+            self._exit(how, None)
+            self._close_link()
+            self._close_output()
+            self._listener.on_gone()
+
+    def _close_link(self) -> None:
+        if self._link:
+            self._loop.forget(self._link.fileno())
+            self._link.close()
+        self._nursery.children.keepers.discard(self._keeper or 0)
+        self._link = self._keeper = None
+
+    def _close_output(self) -> None:
+        if self._output:
+            self._output.close()
+            self._output = None

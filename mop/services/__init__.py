@@ -1,0 +1,1 @@
+"""What the parent serves to workers, to the command line and to other clients."""

@@ -1,0 +1,146 @@
+"""Answers the questions that operators ask: status, health, why, stacks."""
+
+import os
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from ipc import requests
+from mop.core.application import State
+from mop.core.replica import Phase
+from mop.core.units import format_duration
+from mop.crew.crew import Crew
+from mop.crew.cycles import Cycles
+from mop.crew.driver import Driver
+from mop.crew.history import FAILING_AFTER
+from mop.crew.monitor import overdue_call
+from mop.services.server import LATER, Caller, ServiceServer
+
+
+class Inspection:
+    def __init__(self, server: ServiceServer, crew: Crew, cycles: Cycles, instance: str) -> None:
+        self._crew, self._cycles, self._instance = crew, cycles, instance
+        self._loop, self._journal = crew.loop, crew.journal
+        self._began = crew.loop.now
+        server.handle(requests.GetStatus, lambda request, caller: self.status())
+        server.handle(requests.GetHealth, self._health)
+        server.handle(requests.GetRestarts, self._restarts)
+        server.handle(requests.GetStacks, self._stacks)
+
+    def status(self) -> dict[str, Any]:
+        application = self._crew.application
+        return {
+            "name": self._crew.config.name,
+            "instance": self._instance,
+            "state": application.state.value,
+            "healthy": application.healthy(self._loop.now),
+            "pid": os.getpid(),
+            "uptime_seconds": round(self._loop.now - self._began, 3),
+            "log_lines_dropped": self._journal.sink.dropped_lines,
+            "workers": [self._entry(driver) for driver in self._crew.drivers()],
+        }
+
+    def _entry(self, driver: Driver) -> dict[str, Any]:
+        replica, history, vitals = driver.replica, driver.history, driver.vitals
+        now, pid, call = self._loop.now, driver.pid, driver.replica.call
+        last = history.restarts[-1] if history.restarts else None
+        up = vitals.started is not None and replica.phase is Phase.RUNNING
+        return {
+            "name": driver.name,
+            "replica": replica.index,
+            "pid": pid,
+            "state": replica.state,
+            "healthy": replica.well(now),
+            "problem": self._problem(driver),
+            "crash_looping": replica.crash_looping(now),
+            "failing": history.failing,
+            "call_overdue": overdue_call(driver, now) is not None,
+            "restarts": history.restart_counts.total(),
+            "last_restart": last
+            and {key: getattr(last, key) for key in ("reason", "time", "detail", "stack")},
+            "uptime_seconds": round(now - (vitals.started or 0), 3) if up else None,
+            "cpu_percent": round(vitals.cpu_percent(pid, now), 1) if up else None,
+            "cpu_seconds": vitals.cpu_seconds(pid),
+            "memory_bytes": vitals.memory(pid) or None,
+            "next_run": self._time(self._cycles.next_run(driver)),
+            "call": call.label if call and not call.is_check else None,
+            "call_age_seconds": round(now - call.began, 3) if call and not call.is_check else None,
+            "stats": self._stats(driver),
+        }
+
+    def _stats(self, driver: Driver) -> dict[str, Any]:
+        history, replica = driver.history, driver.replica
+        lifetime = 0 if history.first_started is None else self._loop.now - history.first_started
+        return {
+            **self._journal.secrets.mask_all(history.reported_stats()),
+            "state": "running" if replica.phase is Phase.RUNNING else "stopped",
+            "execution_count": history.executions,
+            "errors_count": history.errors,
+            "last_execution": self._time(history.last_execution),
+            "schedule": replica.policy.schedule,
+            "total_duration_ms": round(history.seconds * 1000, 3),
+            "avg_duration_ms": round(history.seconds * 1000 / (history.executions or 1), 3),
+            "throughput_per_sec": round(history.executions / lifetime, 6) if lifetime else 0.0,
+        }
+
+    def _problem(self, driver: Driver) -> str | None:
+        """The most pressing thing that is wrong, in a line."""
+        replica, now, problem = driver.replica, self._loop.now, None
+        if replica.cause and not replica.cause.planned:
+            problem = replica.cause.detail
+        elif replica.phase is Phase.RUNNING and replica.health.failures:
+            count = f"{replica.health.failures} of {self._crew.config.health.threshold}"
+            problem = f"failed {count} checks: {replica.health.detail}"
+        elif replica.crash_looping(now) and replica.wanted and driver.history.restarts:
+            problem = f"crash-looping: {driver.history.restarts[-1].detail}"
+        elif call := overdue_call(driver, now):
+            problem = f"{call.label} has been running for {format_duration(now - call.began)}"
+        elif driver.history.failing:
+            problem = f"its last {FAILING_AFTER} cycles raised: {driver.history.last_error}"
+        return problem and self._journal.secrets.mask(problem)
+
+    def _time(self, instant: float | None) -> str | None:
+        return None if instant is None else self._journal.timestamp(instant)
+
+    def _health(self, request: requests.GetHealth, caller: Caller) -> dict[str, Any]:
+        application, now = self._crew.application, self._loop.now
+        needed = [
+            group
+            for group in application.groups.values()
+            if group.policy.critical and group.policy.enabled and group.replicas
+        ]
+        serving = all(any(replica.well(now) for replica in group.replicas) for group in needed)
+        unwell = [
+            f"{driver.origin}: {self._problem(driver) or driver.replica.state}"
+            for driver in self._crew.drivers()
+            if driver.replica.policy.enabled and not driver.replica.well(now)
+        ]
+        return {
+            "state": application.state.value,
+            "healthy": application.healthy(now),
+            "ready": application.state is State.RUNNING and serving,
+            "unwell": unwell,
+        }
+
+    def _restarts(self, request: requests.GetRestarts, caller: Caller) -> list[dict[str, Any]]:
+        drivers = self._crew.drivers(request.worker)
+        return [asdict(restart) for driver in drivers for restart in driver.history.restarts]
+
+    def _stacks(self, request: requests.GetStacks, caller: Caller) -> object:
+        drivers = self._crew.drivers(request.worker)
+        found: list[dict[str, Any]] = []
+
+        def collect(driver: Driver, stack: str) -> None:
+            replica, masked = driver.replica, self._journal.secrets.mask(stack)
+            found.append(
+                {"replica": replica.index, "pid": driver.pid, "state": replica.state, "stack": masked}
+            )
+            if len(found) == len(drivers):
+                caller.answer(sorted(found, key=lambda entry: entry["replica"]))
+
+        for driver in drivers:
+            if driver.process:
+                driver.process.dump_stacks(partial(collect, driver))
+            else:
+                collect(driver, "")
+        return LATER if drivers else []

@@ -1,0 +1,1 @@
+"""What MOP keeps in `state_dir`. No other package knows SQLite."""

@@ -1,0 +1,69 @@
+"""The state folder and its two locks."""
+
+import contextlib
+import fcntl
+import os
+import stat
+
+from ipc.channels import SOCKETS_FOLDER
+from worker_runtime import linux
+
+
+class StateError(Exception):
+    """The state folder cannot be used. The message names the cause."""
+
+
+class StateFolder:
+    """The parent holds one lock alone. It shares the other with its keepers, which may outlive it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            self.created = not os.path.isdir(path)
+            os.makedirs(path, 0o700, exist_ok=True)
+            self._own_lock, self.keepers_lock = self._open("mop.lock"), self._open("keepers.lock")
+            self._refuse_if_in_use()
+            # The sockets have a private folder of their own, since a mounted volume may not be ours to close.
+            os.makedirs(os.path.join(path, SOCKETS_FOLDER), 0o700, exist_ok=True)
+            self._make_private()
+            self.short_path = linux.short_path(linux.open_folder(path))
+        except OSError as error:
+            hint = "set state_dir or MOP_STATE_DIR to a writable folder"
+            raise StateError(f"cannot use the state folder {path}: {error.strerror}; {hint}") from None
+
+    def _open(self, name: str) -> int:
+        return os.open(os.path.join(self.path, name), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+    def _refuse_if_in_use(self) -> None:
+        try:
+            fcntl.flock(self._own_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.pread(self._own_lock, 20, 0).decode(errors="replace").strip() or "unknown"
+            raise StateError(
+                f"another MOP (pid {holder}) is already running on the state folder {self.path}; "
+                "stop it, or give this one its own state_dir"
+            ) from None
+        with contextlib.suppress(OSError):  # only a courtesy, and the disk may be full
+            os.pwrite(self._own_lock, b"%-20d" % os.getpid(), 0)
+
+    def _make_private(self) -> None:
+        """A shared folder, such as /tmp or the application's own, is left as it is."""
+        found = os.stat(self.path)
+        only_ours = set(os.listdir(self.path)) <= {"mop.lock", "keepers.lock", SOCKETS_FOLDER, "lost+found"}
+        if only_ours and found.st_uid == os.geteuid() and not found.st_mode & stat.S_ISVTX:
+            os.chmod(self.path, 0o700)
+
+    def take_over_from_keepers(self, *, wait: bool) -> bool:
+        """Returns False if an earlier MOP's workers are still stopping."""
+        try:
+            fcntl.flock(self.keepers_lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        self.remove_sockets()
+        return True
+
+    def remove_sockets(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            for entry in os.scandir(os.path.join(self.path, SOCKETS_FOLDER)):
+                with contextlib.suppress(FileNotFoundError):  # its keeper was quicker
+                    os.unlink(entry.path)

@@ -1,0 +1,12 @@
+"""The database's format. Migration N takes it from version N to N + 1; released ones never change."""
+
+APPLICATION_ID = 0x4D4F5031  # "MOP1"
+
+MIGRATIONS = [
+    """
+    CREATE TABLE instance (id TEXT NOT NULL);
+    INSERT INTO instance VALUES (lower(hex(randomblob(8))));
+    CREATE TABLE schedules (worker TEXT PRIMARY KEY, cron TEXT NOT NULL, settled INTEGER NOT NULL);
+    CREATE TABLE running_slots (worker TEXT, slot INTEGER, PRIMARY KEY (worker, slot)) WITHOUT ROWID;
+    """,
+]

@@ -1,0 +1,170 @@
+"""Puts the parent together, runs it, and takes it apart."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+import time
+import traceback
+
+from ipc import requests
+from ipc.channels import SERVICE_SOCKET, ChannelError, flush_and_close_all
+from mop.config.application import Config
+from mop.core.application import State
+from mop.core.units import format_duration
+from mop.crew.crew import Crew
+from mop.crew.cycles import Cycles
+from mop.crew.monitor import Monitor
+from mop.logs.journal import Journal
+from mop.logs.sink import Sink
+from mop.loop import Loop
+from mop.processes.launcher import descriptor_shortage
+from mop.processes.nursery import Nursery
+from mop.services.inspection import Inspection
+from mop.services.server import LATER, Caller, ServiceServer
+from mop.state.database import Database
+from mop.state.folder import StateError, StateFolder
+from mop.systemd import Notifier
+
+_SECOND_SIGNAL_AFTER = 1.0
+_PATIENCE_WITH_THE_DISK = 10.0
+
+
+def open_journal(config: Config, descriptor: int = 1) -> Journal:
+    journal = Journal(Sink(descriptor), config.log_level, config.log_format, config.timezone)
+    journal.secrets.learn([[worker.settings, worker.env] for worker in config.workers.values()])
+    return journal
+
+
+def run(config: Config) -> int:
+    """Supervise until the end, and return the exit status."""
+    journal = open_journal(config)
+    try:
+        return Supervisor(config, journal).run()
+    except StateError as error:
+        journal.event(logging.CRITICAL, "application_error", str(error), state=State.ERROR)
+        return 1
+    finally:
+        journal.report_drops()
+        journal.sink.flush()
+
+
+class Supervisor:
+    def __init__(self, config: Config, journal: Journal) -> None:
+        self._config, self._journal = config, journal
+        self._loop = Loop(self._report_bug)
+        self._loop.on_signals(
+            {
+                signal.SIGTERM: lambda: self._on_stop_signal("SIGTERM"),
+                signal.SIGINT: lambda: self._on_stop_signal("SIGINT"),
+                signal.SIGHUP: lambda: self._on_stop_signal("SIGHUP"),
+                signal.SIGCHLD: lambda: self._nursery.children.reap(),
+            }
+        )
+        self._began = time.monotonic()
+        self._first_signal: float | None = None
+        self._folder = StateFolder(config.state_dir)
+        self._nursery = Nursery(self._loop, config, self._folder, journal)
+        self._crew = Crew(self._loop, config, journal, self._nursery, self._announce)
+        self._application = self._crew.application
+        self._systemd = Notifier(self._loop)
+        self._shutdown_timer = self._loop.timer(lambda: self._kill_all("shutdown_timeout has passed"))
+        self._services = contextlib.ExitStack()
+
+    def run(self) -> int:
+        if self._folder.created:
+            message = f"{self._folder.path} holds this instance's id and data; keep it across deployments"
+            self._journal.event(logging.INFO, "state_dir_created", message)
+        if self._folder.take_over_from_keepers(wait=False):
+            self._start()
+        else:
+            self._journal.event(
+                logging.WARNING, "waiting", "the workers of an earlier MOP are still stopping"
+            )
+            threading.Thread(target=self._wait_for_keepers, daemon=True).start()
+        self._loop.run(self._settle)
+        self._nursery.children.finish()
+        self._services.close()
+        return self._application.exit_status
+
+    def _wait_for_keepers(self) -> None:
+        self._folder.take_over_from_keepers(wait=True)
+        self._loop.soon_from_thread(self._start)
+
+    def _start(self) -> None:
+        if self._application.state is not State.INITIALIZING:
+            return
+        replicas = sum(worker.policy_before_import().replicas for worker in self._config.workers.values())
+        try:
+            if shortage := descriptor_shortage(replicas):
+                raise StateError(shortage)
+            self._nursery.launcher.warm_up()
+            self._open_services()
+        except (StateError, OSError) as error:
+            self._application.fail(str(error))
+        else:
+            self._crew.start()
+
+    def _open_services(self) -> None:
+        crew, closing = self._crew, self._services
+        database = Database(self._loop, self._folder.path)
+        closing.callback(database.close, _PATIENCE_WITH_THE_DISK)
+        try:
+            server = ServiceServer(self._loop, f"{self._folder.short_path}/{SERVICE_SOCKET}")
+        except ChannelError as error:
+            raise StateError(f"cannot make a Unix socket in {self._folder.path}: {error.strerror}") from None
+        closing.callback(self._folder.remove_sockets)
+        closing.callback(flush_and_close_all)
+        closing.callback(server.close)
+
+        cycles = Cycles(crew, database)
+        closing.callback(cycles.close)
+        crew.sources.append(cycles)
+        Monitor(crew).each_round += [cycles.review, self._journal.report_drops]
+        Inspection(server, crew, cycles, database.instance)
+        server.handle(requests.Shutdown, self._shut_down_on_request)
+
+    def _settle(self) -> bool:
+        self._crew.settle()
+        return not self._application.finished
+
+    def _shut_down_on_request(self, request: requests.Shutdown, caller: Caller) -> object:
+        self._application.shut_down("a shutdown was requested")
+        if not request.wait:
+            return os.getpid()
+        self._services.callback(caller.answer, os.getpid())
+        return LATER
+
+    def _on_stop_signal(self, name: str) -> None:
+        if self._first_signal is None:
+            self._first_signal = time.monotonic()
+            self._application.shut_down(f"got {name}")
+        elif time.monotonic() - self._first_signal >= _SECOND_SIGNAL_AFTER:
+            self._kill_all(f"got a second signal, {name}")
+
+    def _kill_all(self, why: str) -> None:
+        self._journal.event(logging.WARNING, "application_killing", f"{why}; killing whatever is left")
+        self._crew.kill_all()
+
+    def _announce(self, state: State, why: str) -> None:
+        if state is State.STARTING:
+            why = f"{self._config.name}, pid {os.getpid()}"
+        elif state is State.RUNNING:
+            why = f"every worker has started, in {format_duration(time.monotonic() - self._began)}"
+            self._systemd.send("READY=1")
+        elif state is State.SHUTDOWN:
+            why = f"everything has stopped; exit status {self._application.exit_status}"
+        else:
+            self._systemd.send("STOPPING=1")
+            if self._config.shutdown_timeout:
+                self._shutdown_timer.after(self._config.shutdown_timeout)
+        level = logging.CRITICAL if state is State.ERROR else logging.INFO
+        if self._application.exit_status:
+            level = max(level, logging.ERROR)
+        self._journal.event(level, f"application_{state.lower()}", why, state=state)
+
+    def _report_bug(self, error: Exception) -> None:
+        self._journal.event(
+            logging.ERROR, "internal_error", "".join(traceback.format_exception(error)).rstrip()
+        )

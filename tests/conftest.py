@@ -1,0 +1,38 @@
+import contextlib
+import os
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.app import App  # noqa: E402
+
+from worker_runtime import linux  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_surroundings():
+    linux.adopt_orphans()  # so that a leaked process is still ours to find, and to kill
+    for name in ("MOP_CONFIG", "MOP_STATE_DIR", "NOTIFY_SOCKET", "NO_COLOR"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture
+def make_app(tmp_path):
+    with contextlib.ExitStack() as apps:
+
+        def make(name="shop"):
+            app = App(tmp_path / name)
+            apps.callback(app.tear_down)
+            return app
+
+        yield make
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
