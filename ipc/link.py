@@ -68,9 +68,10 @@ class Stacks(NamedTuple):
 
 @message
 class Exited(NamedTuple):
-    """The worker's exit code, or the negated number of the signal that ended it."""
+    """The worker's exit code, or the negated number of the signal that ended it, and a crash's stacks."""
 
     status: int
+    stacks: str
 
 
 @message

@@ -48,8 +48,8 @@ class _Import:
     def on_signalled(self) -> None:
         pass
 
-    def on_exit(self, how: str, status: int | None) -> None:
-        self._fail(f"the process {how}{self._last_words}")
+    def on_exit(self, how: str, status: int | None, stacks: str) -> None:
+        self._fail(f"the process {how}{self._last_words}\n{stacks}".rstrip())
 
     def on_gone(self) -> None:
         self.gone = True

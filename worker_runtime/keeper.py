@@ -94,7 +94,7 @@ class Keeper:
         self._signalled.difference_update(ended)
         if not self._worker_exited and self._worker in ended:
             self._worker_exited = True
-            self._link.send(messages.Exited(ended[self._worker]))
+            self._link.send(messages.Exited(ended[self._worker], stacks.of_crash(self._dumps)))
             if any_left:
                 self._signal_descendants(list(linux.descendants(os.getpid())))
         elif self._worker_exited and ended and any_left:

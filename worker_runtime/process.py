@@ -33,7 +33,7 @@ def serve_worker(
     resource.setrlimit(resource.RLIMIT_NOFILE, (launch.descriptor_limit, hard_limit))
     atexit._clear()  # a preloaded module's handlers tidy what all the workers share
     output.capture(launch.log_level)
-    faulthandler.enable(2)
+    faulthandler.enable(dumps)
     faulthandler.register(linux.STACK_SIGNAL, dumps)
     _reseed_numpy()
 

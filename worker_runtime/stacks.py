@@ -17,9 +17,17 @@ _END = b'"<string>", line 1 in <module>\n'
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
+def _waiting(dumps: int) -> bytes:
+    return os.read(dumps, 65536) if select.select([dumps], [], [], 0)[0] else b""
+
+
+def of_crash(dumps: int) -> str:
+    """What the worker wrote as a segmentation fault or the like ended it."""
+    return _readable(_waiting(dumps).partition(b"Fatal Python error")[2])
+
+
 def capture(pid: int, dumps: int) -> str:
-    while select.select([dumps], [], [], 0)[0] and os.read(dumps, 65536):
-        pass  # the rest of a dump that came late
+    _waiting(dumps)  # the rest of a dump that came late
     frozen = linux.is_stopped(pid)
     signals.send([pid], linux.STACK_SIGNAL, signal.SIGCONT)
     dump, deadline = b"", time.monotonic() + _PATIENCE
@@ -31,13 +39,13 @@ def capture(pid: int, dumps: int) -> str:
     if frozen:
         signals.send([pid], signal.SIGSTOP)
     note = "The process was stopped by a signal such as SIGSTOP.\n" if frozen else ""
-    return note + _readable(dump.decode("ascii", "replace"))[:_MAX_BYTES]
+    return note + _readable(dump)
 
 
-def _readable(dump: str) -> str:
-    threads = [_FRAME.findall(thread) for thread in dump.split("\n\n")]
+def _readable(dump: bytes) -> str:
+    threads = filter(None, map(_FRAME.findall, reversed(dump.decode("ascii", "replace").split("\n\n"))))
     lines = []
-    for number, frames in enumerate(reversed(threads)):
+    for number, frames in enumerate(threads):
         frames = [(_unescape(path), int(line), _unescape(name)) for path, line, name in frames]
         shown = _inside_runtime(frames)
         if shown:
@@ -49,7 +57,7 @@ def _readable(dump: str) -> str:
             if source := linecache.getline(path, line).strip():
                 lines.append(f"    {source[:200]}")
     linecache.clearcache()
-    return "\n".join(lines)
+    return "\n".join(lines)[:_MAX_BYTES]
 
 
 def _inside_runtime(frames: list[tuple[str, int, str]]) -> list[tuple[str, int, str]]:

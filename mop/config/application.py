@@ -27,6 +27,7 @@ _KEYS: dict[str, Parser] = {
 _TABLES = dict.fromkeys(("workers", "health", *BUILT_IN_READERS), raw)
 _HEALTH: dict[str, Parser] = {"interval": values.positive_duration, "threshold": values.at_least(1)}
 _MISPLACED = dict.fromkeys(("target", "command", *OPTIONS), "belongs under a [workers.NAME] line")
+_TOO_LOW = dict.fromkeys(_KEYS, "belongs at the top of the file, before the first [table] line")
 _OWN_PACKAGES = ("mop", "ipc", "worker_runtime")
 
 
@@ -77,7 +78,7 @@ def _read_workers(reader: Reader, table: object) -> dict[str, WorkerConfig]:
     if not isinstance(table, dict) or isinstance(table.get("target"), str):
         reader.note("workers", "give each worker a table with its name, written [workers.NAME]")
         return {}
-    return {name: read_worker(reader, name, entry) for name, entry in table.items()}
+    return {name: read_worker(reader, name, entry, _TOO_LOW) for name, entry in table.items()}
 
 
 def _check_shadowing(reader: Reader, folder: str) -> None:

@@ -98,13 +98,13 @@ def _system_zone() -> tzinfo:
         raise ConfigError("timezone", ["the system's time zone has no name; set it in the file"]) from None
 
 
-def read_worker(reader: Reader, name: str, table: object) -> WorkerConfig:
+def read_worker(reader: Reader, name: str, table: object, hints: dict[str, str]) -> WorkerConfig:
     path = join("workers", name)
     if name in RESERVED_NAMES:
         reader.note(path, f"the name is reserved for the built-in worker, which [{name}] sets up")
     elif not re.fullmatch(r"[^\s/\x00-\x1f\x7f-][^/\x00-\x1f\x7f]{0,199}", name):
         reader.note(path, "a name has 1 to 200 characters, no slash, and no leading space or dash")
-    found = reader.table(path, table, _KEYS | _COMMAND_KEYS)
+    found = reader.table(path, table, _KEYS | _COMMAND_KEYS, hints)
     written = table if isinstance(table, dict) else {"target": None}
     if ("target" in written) == ("command" in written):
         reader.note(path, 'needs either target = "module:attribute" or command = ["program", ...]')

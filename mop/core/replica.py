@@ -264,11 +264,11 @@ class Replica:
             if self.phase is Phase.RUNNING:
                 self._arm(now + WAIT_AFTER_SIGNAL)
 
-    def exited(self, now: float, how: str) -> None:
+    def exited(self, now: float, how: str, stacks: str = "") -> None:
         """The worker's own process has ended; its descendants may live on."""
         call, self.call, self._alive = self.call, None, False
         if self.phase is not Phase.STOPPING:
-            self._fail(now, Cause(Reason.EXITED, f"{how} during {call.label}" if call else how))
+            self._fail(now, Cause(Reason.EXITED, f"{how} during {call.label}" if call else how, stacks))
 
     def gone(self, now: float) -> None:
         """Nothing of the process is left. Comes after `exited`."""

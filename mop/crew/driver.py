@@ -182,14 +182,15 @@ class Driver:
     def on_signalled(self) -> None:
         self.replica.signalled(self._loop.now)
 
-    def on_exit(self, how: str, status: int | None) -> None:
+    def on_exit(self, how: str, status: int | None, stacks: str) -> None:
         replica, call = self.replica, self.replica.call
         stopping = replica.phase is Phase.STOPPING
         self.report.exited(status, self._incarnation)
         if stopping and status and call and call.label != "import" and not self._killed:
-            self.report.event(logging.ERROR, "worker_stop_failed", f"{how} during {call.label}")
+            message = f"{how} during {call.label}\n{stacks}".rstrip()
+            self.report.event(logging.ERROR, "worker_stop_failed", message)
         job, self.job = self.job, None
-        replica.exited(self._loop.now, how)
+        replica.exited(self._loop.now, how, stacks)
         if job:
             cause = replica.cause
             requested = stopping and (cause is None or cause.planned)

@@ -27,7 +27,7 @@ class Listener(Protocol):
     def on_output(self, level: int, text: str, one_record: bool) -> None: ...
     def on_listening(self) -> None: ...
     def on_signalled(self) -> None: ...
-    def on_exit(self, how: str, status: int | None) -> None: ...
+    def on_exit(self, how: str, status: int | None, stacks: str) -> None: ...
     def on_gone(self) -> None: ...
 
 
@@ -135,8 +135,8 @@ class WorkerProcess:
                     self._listener.on_signalled()
                 case messages.Stacks(text):
                     self._deliver_stacks(text)
-                case messages.Exited(status):
-                    self._exit(signals.describe_exit(status), status)
+                case messages.Exited(status, stacks):
+                    self._exit(signals.describe_exit(status), status, stacks)
                 case messages.Cleared():
                     self._end("")
 
@@ -157,7 +157,7 @@ class WorkerProcess:
         for on_stacks in requests:
             on_stacks(text)
 
-    def _exit(self, how: str, status: int | None) -> None:
+    def _exit(self, how: str, status: int | None, stacks: str = "") -> None:
         if self._exited:
             return
         for lane in filter(None, self._lanes):
@@ -167,7 +167,7 @@ class WorkerProcess:
         if self._output:
             self._output.finish()
         self._deliver_stacks("")
-        self._listener.on_exit(how, status)
+        self._listener.on_exit(how, status, stacks)
 
     def _end(self, how: str) -> None:
         if not self._gone:
