@@ -1,0 +1,70 @@
+import os
+import pty
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import until
+
+from ipc.records import write_pieces
+from mop.logs.lines import LineSplitter
+
+ONE = '[workers.w]\ntarget = "app:run"\ninterval = "1h"\n'
+
+
+def test_every_kind_of_output_arrives_in_order_with_time_level_and_worker(app):
+    code = r"""
+    import logging
+    def run():
+        mop.current().log.warning("two\nlines")
+        logging.info("root %d", 1)
+        logging.debug("hidden")
+        print("printed é")
+        print("stderr", file=sys.stderr)
+        os.write(1, b"raw\r\n")
+        subprocess.run(["echo", "child"])
+        __import__("ctypes").CDLL(None).puts(b"native")
+    """
+    app.start(ONE, code)
+    until(lambda: "native" in app.messages("w"))
+    assert app.messages("w") == ["two\nlines", "root 1", "printed é", "stderr", "raw", "child", "native"]
+    assert [line["level"] for line in app.lines("w") if "event" not in line][:2] == ["WARNING", "INFO"]
+    assert all({"time", "level", "worker", "message"} <= line.keys() for line in app.lines())
+
+
+@pytest.mark.parametrize(
+    ("terminal", "env", "coloured"), [(True, {}, True), (True, {"NO_COLOR": "1"}, False), (False, {}, False)]
+)
+def test_text_lines_are_coloured_only_on_a_terminal(app, terminal, env, coloured):
+    app.write(ONE, r"def run(): mop.current().log.error('one\ntwo \x1b[2J'); mark('said')")
+    app.config.write_text(ONE)
+    reader, writer = pty.openpty() if terminal else os.pipe()
+    app.start(stdout=writer, env=env).wait_for_marks("said")
+    assert app.stop() == 0
+    text = ""
+    while "application_shutdown" not in text:
+        text += os.read(reader, 65536).decode()
+    os.close(reader)
+    os.close(writer)
+    assert ("\x1b" in text) == coloured
+    plain = re.sub(r"\x1b\[[\d;]*m|\r", "", text)
+    assert re.search(
+        r"^\d{4}-\S+ ERROR +\[w\.0\] one\n\S+ ERROR +\[w\.0\] two \\x1b\[2J$", plain, re.MULTILINE
+    )
+
+
+@given(
+    st.lists(st.tuples(st.booleans(), st.text("ab é\x1e", max_size=20), st.sampled_from([1, 1, 400]))),
+    st.integers(1, 5000),
+)
+def test_lines_and_records_come_out_whole_however_reads_cut_them(writes, read_size):
+    stream, expected, found = b"", [], []
+    for is_record, text, times in writes:
+        text = (text + "\n" * is_record) * times
+        stream += b"".join(write_pieces(1, 30, text)) if is_record else text.encode() + b"\r\n"
+        expected.append(text)
+    splitter = LineSplitter(lambda level, text, whole: found.extend([text] if whole else text.split("\n")))
+    for start in range(0, len(stream), read_size):
+        splitter.feed(stream[start : start + read_size])
+    assert found == expected
