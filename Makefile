@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests mostly wait for other processes, so a few more of them than cores is fastest.
 TEST_PROCESSES ?= 3
+BENCH_VENV ?= .venv-bench
+PM2_VERSION := 7.0.4
+PM2 := $(BENCH_VENV)/pm2-$(PM2_VERSION)-installed
 
 .PHONY: demo test lint bench
 
@@ -18,6 +21,11 @@ lint: $(VENV)/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The peers were compiled when pip installed them; MOP's first turn should not pay for that either.
+bench: $(BENCH_VENV)/installed $(if $(shell command -v npm),$(PM2))
+	$(BENCH_VENV)/bin/python -m compileall -q mop worker_runtime ipc benchmarks
+	$(BENCH_VENV)/bin/python -m benchmarks $(SUITES) $(if $(ROUNDS),--rounds $(ROUNDS))
+
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -25,4 +33,14 @@ $(VENV)/installed: pyproject.toml
 
 $(VENV)/dev-installed: $(VENV)/installed requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+$(BENCH_VENV)/installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	touch $@
+
+$(PM2): | $(BENCH_VENV)/installed
+	npm install --prefix $(BENCH_VENV) --no-save --no-package-lock --ignore-scripts \
+		--no-audit --no-fund --no-update-notifier pm2@$(PM2_VERSION)
 	touch $@
