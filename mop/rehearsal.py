@@ -86,7 +86,7 @@ def rehearse(config: Config) -> Findings:
     findings, loop, journal = Findings(), Loop(_raise), open_journal(config, descriptor=2)
     waiting, running = list(config.workers.values()), list[_Import]()
     # On a read-only root, nothing else may be writable.
-    writable = config.state_dir if os.access(config.state_dir, os.W_OK) else None
+    writable = config.state_dir if os.access(config.state_dir, os.W_OK, effective_ids=True) else None
     with tempfile.TemporaryDirectory(prefix="check-", dir=writable) as scratch:
         nursery = Nursery(loop, config, StateFolder(scratch), journal)
         loop.on_signals({signal.SIGCHLD: nursery.children.reap})

@@ -13,14 +13,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import multiprocess
-import multiprocess.popen_fork  # so that the fork server imports it once, for all
-from setproctitle import setproctitle
-
 from ipc import link as messages
 from ipc.channels import lane_paths
 from ipc.link import Link
-from worker_runtime import leash, linux, process, signals, stacks
+from worker_runtime import forking, leash, linux, process, signals, stacks
 
 _KILL_AGAIN_AFTER = 0.05  # a process may fork between being listed and being killed
 _POOL_MARKS = (b"multiprocessing.", b"multiprocess.", b"loky.")
@@ -54,15 +50,13 @@ class Keeper:
         self._leash, workers_leash = socket.socketpair()
         self._dumps, dump_writer = os.pipe()
         keepers_own = (lock, output, link.fileno(), self._leash.fileno(), self._dumps)
-        worker = multiprocess.get_context("fork").Process(
-            target=process.serve_worker, args=(launch, os.getpid(), workers_leash, dump_writer, keepers_own)
+        self._worker = forking.start(
+            process.serve_worker, launch, os.getpid(), workers_leash, dump_writer, keepers_own
         )
-        worker.start()
-        self._worker: int = worker.pid
         workers_leash.close()
         os.close(dump_writer)
         link.send(messages.Forked(os.getpid(), self._worker))
-        setproctitle(f"mop-keeper: {launch.application}/{launch.worker}.{launch.replica}")
+        process.set_title("mop-keeper", launch)
 
         self._wakeups, wakeup_writer = os.pipe()
         os.set_blocking(wakeup_writer, False)
@@ -114,7 +108,7 @@ class Keeper:
                 case messages.KillAll():
                     self._kill_at = 0.0
                 case messages.DumpStacks():
-                    text = "" if self._worker_exited else stacks.capture(self._worker, self._dumps)
+                    text = "" if self._worker_exited else self._capture_stacks()
                     self._link.send(messages.Stacks(text))
 
     def _read_leash(self) -> None:
@@ -128,6 +122,9 @@ class Keeper:
             self._link.send(messages.Signalled())
         if leash.FINISHED in notes:
             self._signal_descendants(list(linux.descendants(os.getpid())))
+
+    def _capture_stacks(self) -> str:
+        return stacks.capture(self._worker, self._dumps, lambda: leash.write(self._leash, leash.DUMP_TASKS))
 
     def _discard(self, descriptor: int) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from ipc import calls
 from ipc.channels import Replier, Requester
-from worker_runtime import failures, leash, output
+from worker_runtime import failures, leash, output, stacks
 from worker_runtime.host import Host
 
 
@@ -27,7 +27,9 @@ def serve_lifecycle(host: Host, lane: Replier) -> None:
         _exit(host, request_to_exit, announce=os.getpid() == pid)
 
 
-def serve_health(host: Host, lane: Replier, to_keeper: socket.socket, lifecycle_path: str) -> None:
+def serve_health(
+    host: Host, lane: Replier, to_keeper: socket.socket, dumps: int, lifecycle_path: str
+) -> None:
     try:
         while True:
             if lane.wait(to_keeper.fileno()):
@@ -35,7 +37,10 @@ def serve_health(host: Host, lane: Replier, to_keeper: socket.socket, lifecycle_
                 lane.send(host.check_aside())
                 continue
             notes = leash.read(to_keeper)
-            host.context.stopping.set()
+            if leash.DUMP_TASKS in notes:
+                stacks.write_tasks(host.runner.loop, dumps)
+            if leash.STOPPING in notes:
+                host.context.stopping.set()
             if not notes or leash.ORPHANED in notes:
                 break
     except SystemExit as request_to_exit:

@@ -101,10 +101,18 @@ def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
             yield f"{where} would be ignored; use {_MISTAKEN_SETTINGS[name]}"
         elif name in _MISTAKEN_HOOKS and not overrides(kind, _MISTAKEN_HOOKS[name]):
             yield f"{where} would never be called; name it {_MISTAKEN_HOOKS[name]}"
+        elif _is_misspelt_do_work(kind, name):
+            yield f"{where} would never be called; name it do_work"
     for name in ("__init__", *HOOKS):
         if overrides(kind, name):
             takes_self = inspect.isfunction(inspect.getattr_static(kind, name))
             yield from _call_problems(f"{kind.__name__}.{name}", getattr(kind, name), takes_self)
+
+
+def _is_misspelt_do_work(kind: type[Worker], name: str) -> bool:
+    if overrides(kind, "do_work") or name.startswith("_") or name in vars(Worker):
+        return False
+    return bool(difflib.get_close_matches(name.lower(), ["do_work"], cutoff=0.85))
 
 
 def _call_problems(where: str, function: Callable[..., Any], arguments: int) -> Iterator[str]:

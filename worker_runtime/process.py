@@ -21,6 +21,11 @@ from worker_runtime.lanes import serve_health, serve_lifecycle
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
+def set_title(role: str, launch: Launch) -> None:
+    title = f"{role}: {launch.application}/{launch.worker}.{launch.replica}"
+    setproctitle(title.encode(errors="surrogateescape").decode(errors="replace"))  # a folder's name is bytes
+
+
 def serve_worker(
     launch: Launch, keeper: int, to_keeper: socket.socket, dumps: int, keepers_own: tuple[int, ...]
 ) -> None:
@@ -28,7 +33,7 @@ def serve_worker(
     os.setpgid(0, 0)
     for descriptor in keepers_own:
         os.close(descriptor)
-    setproctitle(f"mop: {launch.application}/{launch.worker}.{launch.replica}")
+    set_title("mop", launch)
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (launch.descriptor_limit, hard_limit))
     atexit._clear()  # a preloaded module's handlers tidy what all the workers share
@@ -45,7 +50,7 @@ def serve_worker(
     lifecycle_path, health_path = lane_paths(folder, launch.incarnation)
     lifecycle, health = Replier(lifecycle_path), Replier(health_path)
     leash.write(to_keeper, leash.LISTENING)
-    arguments = (host, health, to_keeper, lifecycle_path)
+    arguments = (host, health, to_keeper, dumps, lifecycle_path)
     threading.Thread(target=serve_health, args=arguments, name="mop-health", daemon=True).start()
 
     serve_lifecycle(host, lifecycle)

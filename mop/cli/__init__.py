@@ -18,6 +18,8 @@ class _Commands(click.Group):
             arguments = (
                 [rest[0], *option, *rest[1:]] if rest and rest[0] in self.commands else ["run", *arguments]
             )
+        elif first.endswith(".toml"):
+            context.fail(f"To run that file, write: mop --config {first}")
         return super().parse_args(context, arguments)
 
 

@@ -19,7 +19,7 @@ config_option = click.option(
     "--config",
     "-c",
     default=default_path,
-    type=click.Path(),
+    type=click.Path(readable=False),
     metavar="FILE",
     help="The application's file.  [default: $MOP_CONFIG, then ./mop.toml]",
 )

@@ -32,7 +32,10 @@ def status(config: str, as_json: bool) -> None:
 @click.command()
 @config_option
 def health(config: str) -> None:
-    """Exit 0 if it is RUNNING with every enabled worker well, and 1 if not."""
+    """Exit 0 if all is well, else 1.
+
+    Well means RUNNING, with every enabled worker healthy. Made for a container's health check.
+    """
     found = ask(config, requests.GetHealth())
     if not found["healthy"]:
         click.echo(printable("\n  ".join([f"unhealthy ({found['state']})", *found["unwell"]])))
@@ -57,7 +60,7 @@ def why(name: str, config: str) -> None:
         click.echo(
             f"{restart['time']}  {name}.{restart['replica']}  {reason}: {printable(restart['detail'])}"
         )
-        if restart["exit_status"] is not None:
+        if restart["exit_status"] is not None and restart["reason"] != "exited":
             click.echo(f"  The process {describe_exit(restart['exit_status'])}.")
         _block("Last lines", "\n".join(restart["last_lines"]))
         _block("Stacks", restart["stack"])
@@ -68,7 +71,7 @@ def why(name: str, config: str) -> None:
 @click.argument("name")
 @config_option
 def stack(name: str, config: str) -> None:
-    """Print a worker's live Python stacks, even while native code holds the GIL."""
+    """Print a worker's live Python stacks. This works even while native code holds the GIL."""
     replicas = ask(config, requests.GetStacks(name))
     if not replicas:
         click.echo(f"{name} has no replicas.")

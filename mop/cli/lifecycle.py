@@ -59,7 +59,10 @@ def check(config: str) -> None:
     from mop.rehearsal import rehearse
 
     loaded = _load(config)
-    findings = rehearse(loaded)
+    try:
+        findings = rehearse(loaded)
+    except OSError as error:
+        raise Failure(f"the check needs a writable state_dir or temporary folder: {error}", FAILED) from None
     if mistakes := findings.mistakes + findings.import_failures:
         indented = [mistake.replace("\n", "\n    ") for mistake in mistakes]
         raise Failure(ConfigError(config, indented), MISTAKE if findings.mistakes else FAILED)

@@ -14,6 +14,7 @@ _SYNTAX_HINTS = (
     ("[\u00a0\u202f\u200b\ufeff]", "the line has a no-break or invisible space; retype it"),
     (r'"[^"]*\\', "a backslash starts an escape; use forward slashes, or 'single quotes'"),
     (r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#|$)", "write true or false, in lower case"),
+    (r"^\s*```", "remove the ``` lines, which belong to Markdown"),
     (r"^\s*(;|//)", "comments start with #"),
     (r"^\s*[\w.-]+\s*:", "write key = value"),
     (r"=\s*\d+,\d+\s*(#|$)", "write decimals with a point"),

@@ -107,9 +107,10 @@ class Application:
         while around.changed:
             around.changed = False
             if around.start_failed:
-                self.fail("a worker could not start")
+                self.fail(f"{around.start_failed} could not start")
             if around.lost_critical:
-                self.shut_down(f"the critical worker {around.lost_critical} needs too many restarts")
+                name = around.lost_critical
+                self.shut_down(f"the critical worker {name} is past max_restarts within its restart_window")
             for group in self.groups.values():
                 while len(group.replicas) > group.size and group.replicas[-1].phase is Phase.DOWN:
                     group.replicas.pop()

@@ -71,7 +71,7 @@ class Surroundings:
     draining: bool = False
     changed: bool = True
     """Some replica has changed phase since the application last looked."""
-    start_failed: bool = False
+    start_failed: str | None = None
     lost_critical: str | None = None
     killed: bool = False
 
@@ -364,7 +364,7 @@ class Replica:
         self.cause = cause = cause._replace(during_start=self.phase is not Phase.RUNNING)
         counted = policy.critical and not around.draining
         if around.starting and not self.ever_started:
-            around.start_failed, self.wanted = not around.draining or around.start_failed, False
+            around.start_failed, self.wanted = around.start_failed or self.group.name, False
         elif counted and not self.group.budget.spend(now, policy.max_restarts, policy.restart_window):
             around.lost_critical, self.wanted = self.group.name, False
         self._delay = self._backoff.failed(now)

@@ -6,6 +6,7 @@ from random import Random
 
 from ipc import calls, codec
 from mop.config.application import Config
+from mop.config.file import ConfigError
 from mop.core.application import Application, State
 from mop.core.effects import Effect
 from mop.core.replica import Group, Replica
@@ -13,6 +14,7 @@ from mop.crew.driver import Driver
 from mop.crew.jobs import Source
 from mop.logs.journal import Journal
 from mop.loop import Loop
+from mop.processes.launcher import descriptor_shortage
 from mop.processes.nursery import Nursery
 from worker_runtime.errors import NotFound
 
@@ -51,6 +53,14 @@ class Crew:
         replicas = self.application.replicas() if worker is None else self.group(worker).replicas
         return [self.driver(replica) for replica in replicas]
 
+    def select(self, name: str) -> list[Driver]:
+        """A worker's replicas, or just the one that NAME.REPLICA names."""
+        if name not in self.application.groups:
+            for driver in self.drivers():
+                if str(driver.origin) == name:
+                    return [driver]
+        return self.drivers(name)
+
     def group(self, worker: str) -> Group:
         groups = self.application.groups
         if worker not in groups:
@@ -73,6 +83,9 @@ class Crew:
         policy = worker.policy(
             codec.decode(description.options), description.has_do_work, self.config.timezone
         )
+        others = sum(other.size for other in self.application.groups.values() if other is not group)
+        if policy.replicas > group.size and (shortage := descriptor_shortage(others + policy.replicas)):
+            raise ConfigError(worker.target, [shortage])
         self.application.described(self.loop.now, group, policy)
         for listener in self.on_described:
             listener(group, description)

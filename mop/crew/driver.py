@@ -125,9 +125,7 @@ class Driver:
         grace = format_duration(self.replica.policy.stop_timeout)
         what = "it" if process.pid else "a process that it started"
         why = "the stop was cut short" if self._crew.hurried else f"{what} did not stop within {grace}"
-        process.dump_stacks(
-            lambda stack: self.report.event(logging.ERROR, "worker_killed", f"{why}\n{stack}".rstrip())
-        )
+        process.dump_stacks(partial(self.report.killed, why))
         process.tell_keeper(link.KillAll())
 
     # Replies

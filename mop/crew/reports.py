@@ -2,7 +2,7 @@
 
 import logging
 
-from mop.core.effects import Cause
+from mop.core.effects import Cause, Reason
 from mop.crew.history import History, Restart
 from mop.logs.journal import Journal, Origin
 from mop.processes.process import WorkerProcess
@@ -59,6 +59,10 @@ class Reporter:
         else:
             publish(cause.traceback)
 
+    def killed(self, why: str, stack: str) -> None:
+        told = self._open_restart and self._open_restart.stack == stack
+        self.event(logging.ERROR, "worker_killed", why if told else f"{why}\n{stack}".rstrip())
+
     def _complete(self) -> None:
         if self._open_restart and self._exit:
             self._open_restart.exit_status, self._open_restart.last_lines = self._exit
@@ -67,7 +71,7 @@ class Reporter:
 def _wording(cause: Cause, restarting: bool) -> tuple[int, str, str]:
     if not restarting:
         return logging.ERROR, "worker_start_failed" if cause.during_start else "worker_lost", cause.detail
-    text = f"{cause.reason}: {cause.detail}"
+    text = cause.detail if cause.reason is Reason.EXITED else f"{cause.reason}: {cause.detail}"
     if cause.planned:
         return logging.INFO, "worker_replacing", text
     if cause.during_start:

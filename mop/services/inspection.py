@@ -123,11 +123,11 @@ class Inspection:
         }
 
     def _restarts(self, request: requests.GetRestarts, caller: Caller) -> list[dict[str, Any]]:
-        drivers = self._crew.drivers(request.worker)
+        drivers = self._crew.select(request.worker)
         return [asdict(restart) for driver in drivers for restart in driver.history.restarts]
 
     def _stacks(self, request: requests.GetStacks, caller: Caller) -> object:
-        drivers = self._crew.drivers(request.worker)
+        drivers = self._crew.select(request.worker)
         found: list[dict[str, Any]] = []
 
         def collect(driver: Driver, stack: str) -> None:

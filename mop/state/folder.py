@@ -25,6 +25,7 @@ class StateFolder:
             self._refuse_if_in_use()
             # The sockets have a private folder of their own, since a mounted volume may not be ours to close.
             os.makedirs(os.path.join(path, SOCKETS_FOLDER), 0o700, exist_ok=True)
+            os.chmod(os.path.join(path, SOCKETS_FOLDER), 0o700)
             self._make_private()
             self.short_path = linux.short_path(linux.open_folder(path))
         except OSError as error:

@@ -58,6 +58,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         (WORKER + "interval = 0,5\n", "decimals with a point"),
         (WORKER + "interval: 5\n", "key = value"),
         (WORKER + "enabled = True\n", "lower case"),
+        (f"```toml\n{WORKER}```\n", "Markdown"),
         (WORKER + WORKER, "appears twice"),
         ('state_dir = "C:\\Users\\me"\n' + WORKER, "backslash"),
         ("", "there are none"),

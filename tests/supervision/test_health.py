@@ -38,6 +38,16 @@ def test_s1_a_call_blocked_past_work_timeout_is_restarted_and_the_stack_names_th
     assert app.stop() == 0
 
 
+def test_the_stack_of_a_hung_async_call_names_its_await(app):
+    code = (
+        "async def fetch(): await asyncio.Event().wait()\nasync def W():\n    if once('hang'): await fetch()"
+    )
+    app.start(ONE + "work_timeout = 0.3\nstop_timeout = 0.2", code)
+    stack = app.wait_for_restart("w")["last_restart"]["stack"]
+    assert stack.index("await fetch()") < stack.index("await asyncio.Event().wait()")
+    assert "selectors" not in stack + app.cli("stack", "w.0").stdout
+
+
 def test_s2_native_code_that_holds_the_gil_is_busy_and_left_alone(app):
     app.start(
         ONE + CLOCK,

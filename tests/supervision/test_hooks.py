@@ -164,6 +164,7 @@ def test_disabled_passive_and_absent_workers(app):
 def test_classes_that_would_silently_do_the_wrong_thing_are_refused(app):
     classes = {
         "def doWork(self): pass": "name it do_work",
+        "def dowork(self): pass": "name it do_work",
         "def isHealthy(self): pass": "name it is_healthy",
         "startPriority = 1": "name it start_priority",
         "schedule = '@daily'": "use cron or interval",
