@@ -1,5 +1,6 @@
 """Real installs, dependencies included, so these need a package index."""
 
+import json
 import os
 import re
 import subprocess
@@ -55,3 +56,23 @@ def test_an_installed_mop_runs_what_init_writes(source, checkout, app, tmp_path,
 
     assert app.wait() == 0
     assert "[counter.0] stopping at" in app.text
+
+
+def test_the_dockerfiles_install_entry_and_health_commands_work(checkout, app, tmp_path):
+    page = (checkout / "docs/deployment.md").read_text()
+    install, entry, health = (
+        re.search(pattern, page, re.MULTILINE)[1]
+        for pattern in (r"^RUN (pip .*)", r"^ENTRYPOINT (.*)", r"^HEALTHCHECK .* CMD (.*)")
+    )
+    venv.create(tmp_path / "venv", symlinks=True, with_pip=True)
+    (app.folder / "wheels").mkdir()
+    wheel(checkout, app.folder / "wheels")
+    app.write('workers.w.target = "app:Traced"', "")
+    image = ["env", f"PATH={tmp_path}/venv/bin:/usr/bin:/bin", f"MOP_STATE_DIR={tmp_path}/state"]
+    run(*image, "sh", "-c", install, cwd=app.folder)
+
+    app.launch(image + json.loads(entry)).wait_for_event("application_running")
+    assert run(*image, *json.loads(health), cwd=app.folder) == "healthy\n"
+    assert app.stop() == 0
+    assert app.marks("stop")
+    assert (tmp_path / "state/state.db").exists()
