@@ -1,6 +1,6 @@
 """What the parent asks of a worker's process, and the replies. Fields of type bytes hold encoded values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ipc.wire import message
 
@@ -30,6 +30,21 @@ class Work(NamedTuple):
 
 
 @message
+class Action(NamedTuple):
+    name: str
+    arguments: bytes
+    deadline: float
+    form: str | None
+
+
+@message
+class Event(NamedTuple):
+    topic: str
+    value: bytes
+    methods: list[str]
+
+
+@message
 class Check(NamedTuple):
     pass
 
@@ -41,8 +56,13 @@ class Stop(NamedTuple):
 
 @message
 class Description(NamedTuple):
+    """`subscriptions` are (method, pattern, broadcast)."""
+
     options: bytes
     has_do_work: bool
+    is_event_worker: bool
+    actions: list[dict[str, Any]]
+    subscriptions: list[tuple[str, str, bool]]
 
 
 @message
@@ -59,6 +79,19 @@ class Done(NamedTuple):
 
 
 @message
+class Result(NamedTuple):
+    value: bytes
+
+
+@message
+class Declined(NamedTuple):
+    """The call never reached user code. `kind` names the error for its caller."""
+
+    kind: str
+    message: str
+
+
+@message
 class Failed(NamedTuple):
     error: str
     traceback: str = ""
@@ -72,3 +105,5 @@ class Checked(NamedTuple):
     healthy: bool | None
     detail: str = ""
     stats: str | None = None
+    timed_out: bool = False
+    """Work that the parent does not see, on an EventWorker's thread, is past `work_timeout`."""

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from enum import Enum, auto
 from typing import Any
 
 import zmq
@@ -99,6 +100,7 @@ class Server(_Channel):
             zmq.MAXMSGSIZE: MAX_MESSAGE_BYTES,
             zmq.BACKLOG: 1024,
             zmq.RCVHWM: 16,
+            zmq.SNDHWM: 100_000,
             zmq.LINGER: 200,
         }
         super().__init__(zmq.ROUTER, path, bind=True, options=options)
@@ -116,14 +118,31 @@ class Server(_Channel):
         self._socket.send(data)
 
 
+class DialerState(Enum):
+    READABLE = auto()
+    WAITING = auto()
+    CLOSED = auto()
+
+
 class Dialer(_Channel):
     """One connection to a Server. It never reconnects, so no request can reach a later server."""
 
     PATIENCE = 0.1
 
     def __init__(self, path: str) -> None:
-        options: dict[int, int] = {zmq.RECONNECT_IVL: -1, zmq.RCVTIMEO: int(self.PATIENCE * 1000)}
+        options: dict[int, int] = {
+            zmq.RECONNECT_IVL: -1,
+            zmq.RCVTIMEO: int(self.PATIENCE * 1000),
+            zmq.SNDHWM: 0,  # each queued request has a caller waiting for it, which is limit enough
+            zmq.RCVHWM: 0,
+        }
         super().__init__(zmq.DEALER, path, bind=False, options=options)
+
+    def state(self) -> DialerState:
+        events: int = self._socket.get(_EVENTS)  # type: ignore[assignment]
+        if events & _READABLE:
+            return DialerState.READABLE
+        return DialerState.WAITING if events & _WRITABLE else DialerState.CLOSED
 
     def connected(self) -> bool:
         return bool(self._socket.get(_EVENTS) & _WRITABLE)  # type: ignore[operator]

@@ -27,3 +27,92 @@ class Shutdown(NamedTuple):
     """Answered with the parent's pid: at once or, with `wait`, when everything else has stopped."""
 
     wait: bool = False
+
+
+class Restart(NamedTuple):
+    worker: str
+    force: bool = False
+
+
+class GetInstances(NamedTuple):
+    pass
+
+
+# Key-value spaces. Users know the first three; the client keeps its own records in the others.
+SHARED, BUS, STORE = "shared", "bus", "store"
+OFFSETS, STATES, BREAKERS = "offsets", "states", "breakers"
+
+
+class Get(NamedTuple):
+    space: str
+    key: str
+
+
+class Put(NamedTuple):
+    space: str
+    key: str
+    value: bytes
+    ttl: float | None = None
+
+
+class Delete(NamedTuple):
+    space: str
+    key: str
+
+
+class Exists(NamedTuple):
+    space: str
+    key: str
+
+
+class Keys(NamedTuple):
+    space: str
+    key: str
+    """The prefix."""
+
+
+class Increment(NamedTuple):
+    space: str
+    key: str
+    by: bytes
+
+
+class CompareAndSet(NamedTuple):
+    space: str
+    key: str
+    expected: bytes | None
+    value: bytes
+    ttl: float | None = None
+
+
+SpaceRequest = Get | Put | Delete | Exists | Keys | Increment | CompareAndSet
+
+
+class Publish(NamedTuple):
+    topic: str
+    value: bytes
+
+
+class GetActions(NamedTuple):
+    worker: str
+
+
+class CallAction(NamedTuple):
+    """`deadline` is on the machine's monotonic clock. `form` is "text" or "json" for arguments to convert."""
+
+    worker: str
+    action: str
+    arguments: bytes
+    deadline: float
+    form: str | None = None
+
+
+class CountEvents(NamedTuple):
+    """What an EventWorker's threads have done since its last report."""
+
+    worker: str
+    replica: int
+    events: int
+    processed: int
+    errors: int
+    seconds: float

@@ -7,21 +7,66 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from mop import testing as testing
     from mop.connecting import connect
-    from worker_runtime.errors import Error, NotFound, Timeout, Unavailable
+    from worker_runtime.errors import (
+        CircuitOpen,
+        Deadlock,
+        Error,
+        NotFound,
+        RemoteError,
+        Timeout,
+        Unavailable,
+    )
+    from worker_runtime.event_worker import EventWorker
+    from worker_runtime.marks import action, current_event, on
+    from worker_runtime.retrying import retry
+    from worker_runtime.values import MISSING
     from worker_runtime.worker import AGAIN, Worker, current
 
-__all__ = ["AGAIN", "Error", "NotFound", "Timeout", "Unavailable", "Worker", "connect", "current"]
+__all__ = [
+    "AGAIN",
+    "MISSING",
+    "CircuitOpen",
+    "Deadlock",
+    "Error",
+    "EventWorker",
+    "NotFound",
+    "RemoteError",
+    "Timeout",
+    "Unavailable",
+    "Worker",
+    "action",
+    "connect",
+    "current",
+    "current_event",
+    "on",
+    "retry",
+]
 
 _HOMES = {
     "mop.connecting": ("connect",),
-    "worker_runtime.errors": ("Error", "NotFound", "Timeout", "Unavailable"),
+    "worker_runtime.errors": (
+        "CircuitOpen",
+        "Deadlock",
+        "Error",
+        "NotFound",
+        "RemoteError",
+        "Timeout",
+        "Unavailable",
+    ),
+    "worker_runtime.event_worker": ("EventWorker",),
+    "worker_runtime.marks": ("action", "current_event", "on"),
+    "worker_runtime.retrying": ("retry",),
+    "worker_runtime.values": ("MISSING",),
     "worker_runtime.worker": ("AGAIN", "Worker", "current"),
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
 
     def __getattr__(name):
+        if name == "testing":
+            return __import__("mop.testing").testing
         for home, names in _HOMES.items():
             if name in names:
                 __import__(home)

@@ -5,18 +5,18 @@ import signal
 import tempfile
 from dataclasses import dataclass, field
 
-from ipc import calls, codec, link
+from ipc import calls, link
 from mop.config.application import Config
 from mop.config.file import ConfigError
 from mop.config.tables import join
 from mop.config.workers import WorkerConfig
 from mop.core.policy import Policy
-from mop.core.units import format_duration
 from mop.crew.driver import describe_request
 from mop.loop import Loop
 from mop.processes.nursery import Nursery
 from mop.state.folder import StateFolder
 from mop.supervisor import open_journal
+from worker_runtime.units import format_duration
 
 _AT_ONCE = 32
 
@@ -59,9 +59,7 @@ class _Import:
             self._fail(f"{reply.error}\n{reply.traceback}".rstrip())
             return
         try:
-            policy = self._worker.policy(
-                codec.decode(reply.options), reply.has_do_work, self._config.timezone
-            )
+            policy = self._worker.policy(reply, self._config.timezone)
             self._findings.policies[self._worker.name] = policy
             self._findings.descriptions[self._worker.name] = reply
         except ConfigError as error:

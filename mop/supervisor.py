@@ -8,32 +8,25 @@ import threading
 import time
 import traceback
 
-from ipc import requests
-from ipc.channels import SERVICE_SOCKET, ChannelError, flush_and_close_all
 from mop.config.application import Config
 from mop.core.application import State
-from mop.core.units import format_duration
 from mop.crew.crew import Crew
-from mop.crew.cycles import Cycles
-from mop.crew.monitor import Monitor
 from mop.logs.journal import Journal
 from mop.logs.sink import Sink
 from mop.loop import Loop
 from mop.processes.launcher import descriptor_shortage
 from mop.processes.nursery import Nursery
-from mop.services.inspection import Inspection
-from mop.services.server import LATER, Caller, ServiceServer
-from mop.state.database import Database
+from mop.services.assembly import open_services
 from mop.state.folder import StateError, StateFolder
 from mop.systemd import Notifier
+from worker_runtime.units import format_duration
 
 _SECOND_SIGNAL_AFTER = 1.0
-_PATIENCE_WITH_THE_DISK = 10.0
 
 
 def open_journal(config: Config, descriptor: int = 1) -> Journal:
     journal = Journal(Sink(descriptor), config.log_level, config.log_format, config.timezone)
-    journal.secrets.learn([[worker.settings, worker.env] for worker in config.workers.values()])
+    journal.secrets.learn(config.private_values())
     return journal
 
 
@@ -100,41 +93,15 @@ class Supervisor:
             if shortage := descriptor_shortage(replicas):
                 raise StateError(shortage)
             self._nursery.launcher.warm_up()
-            self._open_services()
+            open_services(self._crew, self._folder, self._services)
         except (StateError, OSError) as error:
             self._application.fail(str(error))
         else:
             self._crew.start()
 
-    def _open_services(self) -> None:
-        crew, closing = self._crew, self._services
-        database = Database(self._loop, self._folder.path)
-        closing.callback(database.close, _PATIENCE_WITH_THE_DISK)
-        try:
-            server = ServiceServer(self._loop, f"{self._folder.short_path}/{SERVICE_SOCKET}")
-        except ChannelError as error:
-            raise StateError(f"cannot make a Unix socket in {self._folder.path}: {error.strerror}") from None
-        closing.callback(self._folder.remove_sockets)
-        closing.callback(flush_and_close_all)
-        closing.callback(server.close)
-
-        cycles = Cycles(crew, database)
-        closing.callback(cycles.close)
-        crew.sources.append(cycles)
-        Monitor(crew).each_round += [cycles.review, self._journal.report_drops]
-        Inspection(server, crew, cycles, database.instance)
-        server.handle(requests.Shutdown, self._shut_down_on_request)
-
     def _settle(self) -> bool:
         self._crew.settle()
         return not self._application.finished
-
-    def _shut_down_on_request(self, request: requests.Shutdown, caller: Caller) -> object:
-        self._application.shut_down("a shutdown was requested")
-        if not request.wait:
-            return os.getpid()
-        self._services.callback(caller.answer, os.getpid())
-        return LATER
 
     def _on_stop_signal(self, name: str) -> None:
         if self._first_signal is None:

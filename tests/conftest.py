@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.app import App  # noqa: E402
+from support.redis_server import RedisServer  # noqa: E402
 
 from worker_runtime import linux  # noqa: E402
 
@@ -36,3 +37,9 @@ def make_app(tmp_path):
 @pytest.fixture
 def app(make_app):
     return make_app()
+
+
+@pytest.fixture
+def redis_server():
+    with contextlib.closing(RedisServer().start()) as server:
+        yield server

@@ -18,10 +18,15 @@ _Hook = Callable[[], Any]
 
 class Checker:
     def __init__(
-        self, runner: Runner, log: logging.Logger, is_healthy: _Hook | None, get_stats: _Hook | None
+        self,
+        runner: Runner,
+        log: logging.Logger,
+        is_healthy: _Hook | None,
+        get_stats: _Hook | None,
+        get_backlog: _Hook | None = None,
     ) -> None:
         self._runner, self._log = runner, log
-        self._is_healthy, self._get_stats = is_healthy, get_stats
+        self._is_healthy, self._get_stats, self._get_backlog = is_healthy, get_stats, get_backlog
         self._one_at_a_time = threading.Lock()
         self._logged_aside: set[str] = set()
 
@@ -48,10 +53,13 @@ class Checker:
             return (None, "") if aside else (False, f"is_healthy raised {failures.summarize(error)}")
 
     def _ask_stats(self, call: Callable[[_Hook], Any], aside: bool) -> str | None:
-        if self._get_stats is None:
+        if self._get_stats is None and self._get_backlog is None:
             return None
         try:
-            text = json.dumps(dict(call(self._get_stats) or {}), default=_plain)
+            stats = dict((self._get_stats and call(self._get_stats)) or {})
+            if self._get_backlog:
+                stats["backlog"] = call(self._get_backlog)
+            text = json.dumps(stats, default=_plain)
             if len(text) > MAX_STATS_BYTES:
                 raise Refused(f"it returned {len(text):,} bytes of JSON, over the limit of 64 KiB")
         except NoAnswerYet:

@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from worker_runtime.client import Client
-from worker_runtime.client.connection import Connection
+from worker_runtime.client.connection import Connection, Transport
 from worker_runtime.errors import Error
+from worker_runtime.runner import Runner
 
 if TYPE_CHECKING:
     from worker_runtime.worker import Worker
@@ -52,6 +53,8 @@ class Context:
         self.settings: dict[str, Any] = {}
         self.options: dict[str, Any] = {}
         self.stopping = Flag()
+        self.runner = Runner()
+        self.transport: Transport = Connection(state_dir, incarnation, self.runner.in_hook_task)
         self.worker: Worker | None = None
         self.program_pid: int | None = None
 
@@ -61,7 +64,7 @@ class Context:
 
     @cached_property
     def client(self) -> Client:
-        return Client(Connection(self.state_dir))
+        return Client(self.transport, f"{self.name}.{self.replica}")
 
 
 _active: Context | None = None
@@ -72,6 +75,10 @@ def activate(context: Context | None) -> Context | None:
     global _active
     previous, _active = _active, context
     return previous
+
+
+def active_or_none() -> Context | None:
+    return _active
 
 
 def active() -> Context:

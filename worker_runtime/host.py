@@ -1,34 +1,38 @@
 """Carries out the parent's calls on one worker."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
 
 from ipc import calls, codec
 from ipc.wire import Message
-from worker_runtime import failures, loader
+from worker_runtime import arguments, failures, loader, marks, values
 from worker_runtime.checks import Checker
 from worker_runtime.context import Context
-from worker_runtime.runner import Runner, enter_user_code
-from worker_runtime.worker import AGAIN, Worker, create
+from worker_runtime.errors import Invalid
+from worker_runtime.event_worker import EventWorker, Pump
+from worker_runtime.runner import enter_user_code
+from worker_runtime.worker import AGAIN, Worker, bound, create
 
 
 class Host:
     def __init__(self, here: Context) -> None:
-        self.context = here
-        self.runner = Runner()
+        self.context, self.runner = here, here.runner
         self._kind: type[Worker] = Worker
-        self._hooks: dict[str, Callable[[], Any]] = {}
+        self._methods: dict[str, Callable[..., Any]] = {}
         self._checker = Checker(self.runner, here.log, None, None)
-        self._initialized = False
-        self._in_long_call = False
-        # The text is the hook whose failure is logged here; the parent reports the others.
+        self._pump: Pump | None = None
+        self._initialized = self._in_long_call = False
+        # The text names a hook whose failure is logged here; the parent reports the others.
         self._handlers: dict[type, tuple[Callable[[Any], Message], str | None]] = {
-            calls.Describe: (self._describe, None),
+            calls.Describe: (self._import, None),
             calls.Initialize: (self._initialize, None),
             calls.Start: (self._start, None),
             calls.Work: (self._work, "do_work"),
-            calls.Check: (self._check, "the health check"),
+            calls.Action: (self._action, None),
+            calls.Event: (self._event, None),
+            calls.Check: (lambda request: self._check(aside=False), "the health check"),
             calls.Stop: (self._stop, "stop"),
         }
 
@@ -49,59 +53,102 @@ class Host:
         finally:
             self._in_long_call = False
 
+    def perform(self, request: Message) -> Any:
+        """As `handle`, but exceptions come through."""
+        return self._handlers[type(request)][0](request)
+
     def check_aside(self) -> calls.Checked:
         # If the call has ended since the parent asked, the main thread is about to be asked.
-        return self._checker.check(aside=True) if self._in_long_call else calls.Checked(None)
+        return self._check(aside=True) if self._in_long_call else calls.Checked(None)
 
-    def _describe(self, request: calls.Describe) -> Message:
+    def describe(self, target: object, options: list[str]) -> calls.Description:
+        self._kind = kind = loader.as_worker_class(target, options)
+        return calls.Description(
+            options=codec.encode(loader.class_options(kind, options)),
+            has_do_work=loader.overrides(kind, "do_work"),
+            is_event_worker=issubclass(kind, EventWorker),
+            actions=[arguments.describe(kind, name) for name, _ in marks.marked(kind, marks.ActionMark)],
+            subscriptions=[(name, *mark) for name, mark in marks.marked(kind, marks.Subscription)],
+        )
+
+    def call_handler(self, method: str, topic: str, value: bytes) -> None:
+        event = marks.Event(topic, values.decode(value))
+        token = marks.event_in_progress.set(event)
+        try:
+            self.runner.call(self._method(method), event.value)
+        finally:
+            marks.event_in_progress.reset(token)
+
+    def _import(self, request: calls.Describe) -> Message:
         self.context.settings = codec.decode(request.settings)
-        target = enter_user_code(loader.load_attribute, request.target)
-        self._kind = kind = loader.as_worker_class(target, request.options)
-        options = codec.encode(loader.class_options(kind, request.options))
-        return calls.Description(options, loader.overrides(kind, "do_work"))
+        return self.describe(enter_user_code(loader.load_attribute, request.target), request.options)
 
     def _initialize(self, request: calls.Initialize) -> Message:
         self.context.options = codec.decode(request.options)
         worker = enter_user_code(create, self._kind, self.context)
-        # Found through the class, so that `self.start = ...` in a worker replaces no hook.
-        self._hooks = {
-            name: _bound(worker, name) for name in loader.HOOKS if loader.overrides(self._kind, name)
-        }
-        self._checker = Checker(
-            self.runner, self.context.log, self._hooks.get("is_healthy"), self._hooks.get("get_stats")
+        is_healthy, get_stats = (
+            self._method(name) if loader.overrides(self._kind, name) else None
+            for name in ("is_healthy", "get_stats")
         )
-        self._call_hook("initialize")
+        backlog = self._method("get_backlog") if isinstance(worker, EventWorker) else None
+        self._checker = Checker(self.runner, self.context.log, is_healthy, get_stats, backlog)
+        self.runner.call(self._method("initialize"))
         self._initialized = True
         return calls.Done()
 
     def _start(self, request: calls.Start) -> Message:
-        self._call_hook("start")
+        self.runner.call(self._method("start"))
+        if isinstance(self.context.worker, EventWorker):
+            self._pump = Pump(self.context.worker, self.context, self.runner)
+            if self.context.options["concurrency"]:
+                self._pump.start(self.context.options["concurrency"])
         return calls.Started(self.context.program_pid)
 
     def _work(self, request: calls.Work) -> Message:
         began = time.perf_counter()
-        result = self._call_hook("do_work")
+        result = self.runner.call(self._method("do_work"))
         return calls.Done(time.perf_counter() - began, result is AGAIN)
 
-    def _check(self, request: calls.Check) -> Message:
-        return self._checker.check(aside=False)
+    def _action(self, request: calls.Action) -> Message:
+        if time.monotonic() >= request.deadline:
+            return calls.Declined("Timeout", f"{self.context.name}.{request.name} did not begin in time")
+        method = self._method(request.name)
+        try:
+            given = values.decode(request.arguments)
+            if request.form:
+                given = arguments.convert(method, given, from_text=request.form == "text")
+        except Invalid as error:
+            return calls.Declined("Invalid", f"{self.context.name}.{request.name}: {error}")
+        return calls.Result(values.encode(self.runner.call(method, **given)))
+
+    def _event(self, request: calls.Event) -> Message:
+        reply: Message = calls.Done()
+        for method in request.methods:
+            try:
+                self.call_handler(method, request.topic, request.value)
+            except Exception as error:
+                self.context.log.error("%s failed on %s\n%s", method, request.topic, failures.explain(error))
+                reply = calls.Failed(failures.summarize(error))
+        return reply
+
+    def _check(self, *, aside: bool) -> calls.Checked:
+        limit = self.context.options.get("work_timeout")
+        if self._pump and limit and self._pump.longest_call() > limit:
+            return calls.Checked(False, f"process_event ran for longer than {limit:g}s", timed_out=True)
+        return self._checker.check(aside=aside)
 
     def _stop(self, request: calls.Stop) -> Message:
         self.context.stopping.set()
-        try:
+        with contextlib.ExitStack() as then:  # each part runs, whatever the one before raises
+            then.callback(self.runner.close)
             if self._initialized:
-                self._call_hook("stop")
-        finally:
-            self.runner.close()
+                then.callback(self.runner.call, self._method("stop"))
+            if self._pump:
+                self._pump.stop()
         return calls.Done()
 
-    def _call_hook(self, name: str) -> Any:
-        hook = self._hooks.get(name)
-        return self.runner.call(hook) if hook else None
-
-
-def _bound(worker: Worker, name: str) -> Callable[..., Any]:
-    kind = type(worker)
-    found = next(vars(base)[name] for base in kind.__mro__ if name in vars(base))
-    method: Callable[..., Any] = found.__get__(worker, kind) if hasattr(found, "__get__") else found
-    return method
+    def _method(self, name: str) -> Callable[..., Any]:
+        if name not in self._methods:
+            assert self.context.worker is not None
+            self._methods[name] = bound(self.context.worker, name)
+        return self._methods[name]

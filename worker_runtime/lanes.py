@@ -2,11 +2,10 @@
 
 import os
 import socket
-from typing import NoReturn
 
 from ipc import calls
 from ipc.channels import Replier, Requester
-from worker_runtime import failures, leash, output, stacks
+from worker_runtime import leash, output, stacks
 from worker_runtime.host import Host
 
 
@@ -24,7 +23,7 @@ def serve_lifecycle(host: Host, lane: Replier) -> None:
                 return  # the exit is the reply
             lane.send(reply)
     except SystemExit as request_to_exit:
-        _exit(host, request_to_exit, announce=os.getpid() == pid)
+        output.exit_because(host.context.log if os.getpid() == pid else None, request_to_exit)
 
 
 def serve_health(
@@ -44,14 +43,8 @@ def serve_health(
             if not notes or leash.ORPHANED in notes:
                 break
     except SystemExit as request_to_exit:
-        _exit(host, request_to_exit, announce=True)
+        output.exit_because(host.context.log, request_to_exit)
     # The parent has died, so make its last call for it. The lane must stay open until it is delivered.
     own_lane = Requester(lifecycle_path)
     own_lane.send(calls.Stop())
     own_lane.receive()
-
-
-def _exit(host: Host, request: SystemExit, *, announce: bool) -> NoReturn:
-    if announce:
-        host.context.log.error("the worker called sys.exit\n%s", failures.explain(request))
-    output.exit_now(request.code & 0xFF if isinstance(request.code, int) else int(request.code is not None))

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
+from worker_runtime import marks
 from worker_runtime.errors import Refused
+from worker_runtime.event_worker import EventWorker
 from worker_runtime.worker import Worker
 
 HOOKS = ("initialize", "start", "do_work", "stop", "is_healthy", "get_stats")
+_EVENT_HOOKS = {"poll_event": 0, "process_event": 1, "handle_error": 2, "on_stopping": 0, "get_backlog": 0}
 _MISTAKEN_SETTINGS = {"schedule": "cron or interval", "cycle_interval_ms": "interval"}
 _MISTAKEN_HOOKS = {
     "do_process": "do_work",
@@ -65,7 +68,7 @@ def as_worker_class(target: Any, options: list[str]) -> type[Worker]:
     elif callable(target):
         name = getattr(target, "__name__", "target")
         kind = type(name, (Worker,), {"do_work": staticmethod(target)})
-        problems = list(_call_problems(name, target, 0))
+        problems = list(_call_problems(name, target, 0, takes_self=False))
     else:
         raise Refused(f"the target is a {type(target).__name__}; it must be a function or a mop.Worker class")
     if problems:
@@ -74,7 +77,8 @@ def as_worker_class(target: Any, options: list[str]) -> type[Worker]:
 
 
 def overrides(kind: type[Worker], name: str) -> bool:
-    return getattr(kind, name, None) is not getattr(Worker, name, None)
+    base = EventWorker if issubclass(kind, EventWorker) else Worker
+    return getattr(kind, name, None) is not getattr(base, name, None)
 
 
 def class_options(kind: type[Worker], options: list[str]) -> dict[str, object]:
@@ -92,7 +96,8 @@ def class_options(kind: type[Worker], options: list[str]) -> dict[str, object]:
 
 
 def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
-    camel_case = {_camel_case(name): name for name in (*HOOKS, *options) if "_" in name}
+    known = (*HOOKS, *options, *(_EVENT_HOOKS if issubclass(kind, EventWorker) else ()))
+    camel_case = {_camel_case(name): name for name in known if "_" in name}
     for name in dir(kind):
         where = f"{kind.__name__}.{name}"
         if name in camel_case and not overrides(kind, camel_case[name]):
@@ -103,10 +108,18 @@ def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
             yield f"{where} would never be called; name it {_MISTAKEN_HOOKS[name]}"
         elif _is_misspelt_do_work(kind, name):
             yield f"{where} would never be called; name it do_work"
-    for name in ("__init__", *HOOKS):
-        if overrides(kind, name):
-            takes_self = inspect.isfunction(inspect.getattr_static(kind, name))
-            yield from _call_problems(f"{kind.__name__}.{name}", getattr(kind, name), takes_self)
+    arities = {name: 0 for name in ("__init__", *HOOKS) if overrides(kind, name)}
+    arities |= {name: 1 for name, _ in marks.marked(kind, marks.Subscription)}
+    if issubclass(kind, EventWorker):
+        arities |= _EVENT_HOOKS
+        for name in ("poll_event", "process_event"):
+            if not overrides(kind, name):
+                yield f"{kind.__name__} is a mop.EventWorker, so it must define {name}"
+        if overrides(kind, "do_work"):
+            yield f"{kind.__name__} is a mop.EventWorker, so its do_work would never be called"
+    for name, arity in arities.items():
+        takes_self = inspect.isfunction(inspect.getattr_static(kind, name))
+        yield from _call_problems(f"{kind.__name__}.{name}", getattr(kind, name), arity, takes_self)
 
 
 def _is_misspelt_do_work(kind: type[Worker], name: str) -> bool:
@@ -115,16 +128,17 @@ def _is_misspelt_do_work(kind: type[Worker], name: str) -> bool:
     return bool(difflib.get_close_matches(name.lower(), ["do_work"], cutoff=0.85))
 
 
-def _call_problems(where: str, function: Callable[..., Any], arguments: int) -> Iterator[str]:
+def _call_problems(where: str, function: Callable[..., Any], arity: int, takes_self: bool) -> Iterator[str]:
     if not callable(function):
         yield f"{where} must be a method"
     elif inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         yield f"{where} has a `yield`, so calling it would run none of its code"
     elif inspect.isfunction(function):
         try:
-            inspect.signature(function, follow_wrapped=False).bind(*[None] * arguments)
+            inspect.signature(function, follow_wrapped=False).bind(*[None] * (arity + takes_self))
         except TypeError:
-            yield f"{where} must take {'only self' if arguments else 'no arguments'}; use settings for input"
+            names = ["self"] * takes_self + [[], ["one value"], ["an event and an error"]][arity]
+            yield f"{where} must take {'only ' + ' and '.join(names) if names else 'no arguments'}"
 
 
 def _camel_case(name: str) -> str:

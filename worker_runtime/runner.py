@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +31,43 @@ class Runner:
     def __init__(self) -> None:
         self._runner: asyncio.Runner | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
+        self._hook_task: asyncio.Task[Any] | None = None
         self._asked_aside: dict[Callable[[], Any], Future[Any]] = {}
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         result = enter_user_code(function, *arguments, **keywords)
         if hasattr(type(result), "__await__"):
-            return enter_user_code(self._own_loop().run_until_complete, _await(result))
+            loop = self._own_loop()
+            self._hook_task = loop.create_task(_await(result))
+            return enter_user_code(loop.run_until_complete, self._hook_task)
         return result
+
+    def in_hook_task(self) -> bool:
+        import asyncio
+
+        return asyncio.current_task() is self._hook_task
+
+    def prepare_for(self, *functions: Callable[..., Any]) -> None:
+        """Other threads are about to call these, so start the loop if any is async."""
+        if any(map(inspect.iscoroutinefunction, functions)):
+            self._own_loop()
+
+    def call_from_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        result = enter_user_code(function, *arguments)
+        if not hasattr(type(result), "__await__"):
+            return result
+        import asyncio
+
+        if self.loop is None:
+            return enter_user_code(asyncio.run, _await(result))
+        return asyncio.run_coroutine_threadsafe(_await(result), self.loop).result()
+
+    def join(self, threads: list[threading.Thread]) -> None:
+        """The loop runs meanwhile, since the threads may be waiting for it."""
+        for thread in threads:
+            if self.loop:
+                self.loop.run_until_complete(self.loop.run_in_executor(None, thread.join))
+            thread.join()
 
     def call_aside(self, function: Callable[[], Any]) -> Any:
         """Call a hook from the side thread, while the main thread is inside another."""

@@ -19,6 +19,7 @@ _RUNTIME = os.path.dirname(__file__)
 # faulthandler writes the main thread last, and this is that thread's outermost frame.
 _END = b'"<string>", line 1 in <module>\n'
 _MOST_TASKS = 50
+_RUNTIME_LOOPS = ("serve_worker", "serve_health", "pump_events", "report_counts")
 _IDLE = "Main thread: idle, in none of the worker's code."
 _IN_EVENT_LOOP = "Main thread: waiting in the event loop."
 _Frame = tuple[str, int, str]
@@ -106,7 +107,7 @@ def _without_runtime(frames: list[_Frame]) -> list[_Frame]:
     entries = [index for index in ours if frames[index][2] in ("enter_user_code", "run_tasks")]
     if entries:
         return frames[: entries[0]]
-    if any(frames[index][2] in ("serve_worker", "serve_health") for index in ours):
+    if any(frames[index][2] in _RUNTIME_LOOPS for index in ours):
         return []
     return frames
 

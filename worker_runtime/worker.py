@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import enum
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from worker_runtime import context
-from worker_runtime.client import Client
+from worker_runtime import context, values
+from worker_runtime.breaker import Breaker
+from worker_runtime.client import AsyncClient, Client
+from worker_runtime.client.connection import DEFAULT_TIMEOUT
+from worker_runtime.client.spaces import Bus, Space, Store
 from worker_runtime.context import Context
-from worker_runtime.errors import Error
+from worker_runtime.errors import Error, Invalid
+from worker_runtime.values import Duration
 
 _T = TypeVar("_T")
 
@@ -44,6 +48,29 @@ class Worker:
     log: _Provided[logging.Logger] = _Provided(lambda here: here.log)
     stopping: _Provided[bool] = _Provided(lambda here: here.stopping.is_set)
     supervisor: _Provided[Client] = _Provided(lambda here: here.client)
+    shared: _Provided[Space] = _Provided(lambda here: here.client.shared)
+    bus: _Provided[Bus] = _Provided(lambda here: here.client.bus)
+    store: _Provided[Store] = _Provided(lambda here: here.client.store)
+    aio: _Provided[AsyncClient] = _Provided(lambda here: here.client.aio)
+
+    def call(
+        self,
+        worker: str,
+        action: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration | None = DEFAULT_TIMEOUT,
+    ) -> Any:
+        """Run an action on a free replica of `worker`, and return its result."""
+        return context_of(self).client.call(worker, action, arguments, timeout=timeout)
+
+    def breaker(self, name: str, failures: int = 5, reset_after: Duration = 30) -> Breaker:
+        """For `with`: after `failures` exceptions in a row, raises CircuitOpen for `reset_after`."""
+        here = context_of(self)
+        if failures < 1:
+            raise Invalid("failures must be 1 or more")
+        key, pause = f"{here.name}/{name}", values.seconds("reset_after", reset_after) or 0
+        return Breaker(here.transport, key, failures, pause)
 
     def wait(self, seconds: float) -> bool:
         """Sleep, but return as soon as the worker is stopping. Returns whether it is."""
@@ -81,6 +108,14 @@ def create(kind: type[Worker], here: Context) -> Worker:
     worker.__dict__["_mop_context"] = here
     kind.__init__(worker)
     return worker
+
+
+def bound(worker: Worker, name: str) -> Callable[..., Any]:
+    """A method found through the class, so that `self.start = ...` in a worker replaces no hook."""
+    kind = type(worker)
+    found = next(vars(base)[name] for base in kind.__mro__ if name in vars(base))
+    method: Callable[..., Any] = found.__get__(worker, kind) if hasattr(found, "__get__") else found
+    return method
 
 
 def current() -> Worker:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mop.config.file import ConfigError, default_path, find_state_dir
-from worker_runtime.errors import Error, NotFound, NotRunning
+from mop.logs.text import printable
+from worker_runtime.errors import Error, Invalid, NotFound, NotRunning
 
 if TYPE_CHECKING:
     from ipc.wire import Message
@@ -35,14 +36,14 @@ class Failure(click.ClickException):
         return self.status
 
     def show(self, file: object = None) -> None:
-        click.echo(f"mop: {self.message}", err=True)
+        click.echo(f"mop: {printable(self.message)}", err=True)
 
 
 @contextlib.contextmanager
 def clear_errors() -> Iterator[None]:
     try:
         yield
-    except (ConfigError, NotFound) as error:
+    except (ConfigError, NotFound, Invalid) as error:
         raise Failure(error, MISTAKE) from None
     except NotRunning as error:
         raise Failure(error, NOT_RUNNING) from None

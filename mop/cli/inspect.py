@@ -18,15 +18,16 @@ def _block(title: str, text: str | None) -> None:
 @click.command()
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def status(config: str, as_json: bool) -> None:
+@click.option("--all", "everyone", is_flag=True, help="Show every instance on the bus.")
+def status(config: str, as_json: bool, everyone: bool) -> None:
     """Show the application's state and a table of its workers."""
-    found = ask(config, requests.GetStatus())
+    found = ask(config, requests.GetInstances() if everyone else requests.GetStatus())
     if as_json:
         click.echo(json.dumps(found, indent=2))
     else:
         from mop.cli.table import render_status
 
-        click.echo(render_status(found))
+        click.echo("\n\n".join(map(render_status, found if everyone else [found])))
 
 
 @click.command()

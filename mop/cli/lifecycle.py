@@ -72,7 +72,7 @@ def check(config: str) -> None:
 
 def _print_plan(policies: "dict[str, Policy]", config: "Config") -> None:
     from mop.core import order
-    from mop.core.units import format_duration
+    from worker_runtime.units import format_duration
 
     for title, rank in (("Start order", order.start_rank), ("Stop order", order.stop_rank)):
         click.echo(f"\n{title}")

@@ -1,14 +1,14 @@
 """The status as text for people."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
-from mop.core.units import format_duration, format_size
 from mop.logs.text import printable
+from worker_runtime.units import format_duration, format_size
 
 _HEADINGS = ("WORKER", "STATE", "PID", "UP", "CPU", "MEMORY", "CYCLES", "ERRORS", "RESTARTS", "NOW")
 
@@ -28,8 +28,9 @@ def columns(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[s
 
 def render_status(status: dict[str, Any]) -> str:
     state = paint(status["state"], fg="green" if status["healthy"] else "yellow", bold=True)
+    where = f"instance {status['instance']} on {status['host']}, pid {status['pid']}"
     lines = [
-        f"{status['name']} is {state}, pid {status['pid']}, up {format_duration(status['uptime_seconds'])}"
+        f"{printable(status['name'])} is {state}, up {format_duration(status['uptime_seconds'])} ({where})"
     ]
     workers = status["workers"]
     heading, *rows = columns(_HEADINGS, [_row(worker) for worker in workers])
@@ -38,6 +39,8 @@ def render_status(status: dict[str, Any]) -> str:
         paint(row, fg="red") if worker["problem"] else row for row, worker in zip(rows, workers, strict=True)
     ]
     notes = [f"{_name(worker)}: {note}" for worker in workers for note in _notes(worker)]
+    if not status["bus"]["connected"]:
+        notes.append("the bus is not connected to Redis")
     if status["log_lines_dropped"]:
         notes.append(
             f"{status['log_lines_dropped']:,} log lines were dropped, because stdout did not take them"
@@ -74,9 +77,16 @@ def _doing(worker: dict[str, Any]) -> str | None:
     return None
 
 
-def _notes(worker: dict[str, Any]) -> list[str]:
+def _notes(worker: dict[str, Any]) -> Iterator[str]:
     if worker["problem"]:
-        return [worker["problem"]]
-    if last := worker["last_restart"]:
-        return [f"last restart {last['time']}, {last['reason']}: {last['detail']}"]
-    return []
+        yield worker["problem"]
+    elif last := worker["last_restart"]:
+        yield f"last restart {last['time']}, {last['reason']}: {last['detail']}"
+    if saved := worker["saved_state"]:
+        yield f"saved state: {saved['state']}"
+    if worker["replica"] == 0:  # the replicas share these
+        for name, breaker in worker["breakers"].items():
+            if breaker["state"] != "closed":
+                yield f"breaker {name} is {breaker['state']}, after {breaker['failures']} failures"
+        if worker["events"] and worker["events"]["dropped"]:
+            yield f"{worker['events']['dropped']:,} events were dropped"

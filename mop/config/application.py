@@ -1,5 +1,6 @@
 """The whole file."""
 
+import importlib.util
 import logging
 import os
 import sys
@@ -24,8 +25,9 @@ _KEYS: dict[str, Parser] = {
     "log_level": values.log_level,
     "log_format": values.one_of("text", "json"),
 }
-_TABLES = dict.fromkeys(("workers", "health", *BUILT_IN_READERS), raw)
+_TABLES = dict.fromkeys(("workers", "health", "bus", *BUILT_IN_READERS), raw)
 _HEALTH: dict[str, Parser] = {"interval": values.positive_duration, "threshold": values.at_least(1)}
+_BUS = {"url": values.url("redis", "rediss", "unix")}
 _MISPLACED = dict.fromkeys(("target", "command", *OPTIONS), "belongs under a [workers.NAME] line")
 _TOO_LOW = dict.fromkeys(_KEYS, "belongs at the top of the file, before the first [table] line")
 _OWN_PACKAGES = ("mop", "ipc", "worker_runtime")
@@ -44,10 +46,14 @@ class Config:
     shutdown_timeout: float | None = None
     log_level: int = logging.INFO
     log_format: str = "text"
+    bus_url: str | None = field(default=None, repr=False)
 
     @property
     def folder(self) -> str:
         return file.folder_of(self.path)
+
+    def private_values(self) -> list[object]:
+        return [self.bus_url, *([worker.settings, worker.env] for worker in self.workers.values())]
 
 
 def load(path: str) -> Config:
@@ -66,6 +72,9 @@ def from_document(document: dict[str, Any], path: str) -> Config:
             workers[name] = read_built_in(reader, tables[name])
     if not tables.get("workers") and "http" not in tables:
         reader.note("workers", 'there are none; add a [workers.NAME] table with target = "module:attribute"')
+    if "bus" in tables:
+        found["bus_url"] = reader.table("bus", tables["bus"], _BUS).get("url")
+        _check_server(reader, "bus", document, module="redis", extra="redis")
     _check_shadowing(reader, folder)
     if reader.mistakes:
         raise ConfigError(path, reader.mistakes)
@@ -79,6 +88,15 @@ def _read_workers(reader: Reader, table: object) -> dict[str, WorkerConfig]:
         reader.note("workers", "give each worker a table with its name, written [workers.NAME]")
         return {}
     return {name: read_worker(reader, name, entry, _TOO_LOW) for name, entry in table.items()}
+
+
+def _check_server(reader: Reader, table: str, document: dict[str, Any], module: str, extra: str) -> None:
+    if not isinstance(document[table], dict) or "url" not in document[table]:
+        return
+    if "name" not in document:
+        reader.note("name", f"is required with {table}.url: instances of the same name work together")
+    if importlib.util.find_spec(module) is None:
+        reader.note(f"{table}.url", f"needs the extra `{extra}`; install it with: pip install {module}")
 
 
 def _check_shadowing(reader: Reader, folder: str) -> None:

@@ -13,8 +13,8 @@ import msgspec
 
 from ipc import codec
 from mop.core.cron import Cron
-from mop.core.units import parse_duration, parse_size
 from worker_runtime import linux
+from worker_runtime.units import parse_duration, parse_size
 
 _T = TypeVar("_T")
 MAX_REPLICAS = 4096

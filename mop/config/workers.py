@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
 
+from ipc import codec
+from ipc.calls import Description
 from mop.config import values
 from mop.config.file import ConfigError
 from mop.config.tables import Parser, Reader, join, raw
 from mop.core.cron import Cron
 from mop.core.policy import Policy, Tier
-from mop.core.units import parse_duration
+from worker_runtime.units import parse_duration
 
 OPTIONS: dict[str, Parser] = {
     "replicas": values.replicas,
@@ -34,6 +36,7 @@ OPTIONS: dict[str, Parser] = {
     "restart_window": values.positive_duration,
     "max_memory": values.memory,
     "max_cycles": values.at_least(1),
+    "concurrency": values.at_least(1),
 }
 """These may be class attributes too."""
 
@@ -66,8 +69,11 @@ class WorkerConfig:
         plain = {key: value for key, value in self.options.items() if key not in ("cron", "timezone")}
         return Policy(**{**plain, "passive": True}, tier=self.tier, built_in=self.built_in)
 
-    def policy(self, attributes: dict[str, Any], has_do_work: bool, zone: tzinfo | None) -> Policy:
+    def policy(self, description: Description, zone: tzinfo | None) -> Policy:
         """Raises ConfigError for a bad class attribute, or a schedule with nothing to run."""
+        attributes, has_do_work = codec.decode(description.options), description.has_do_work
+        if not description.is_event_worker:
+            attributes.pop("concurrency", None)  # in any other class it is the user's own
         overridden = {*self.options, *(_SCHEDULES if self.options.keys() & _SCHEDULES else ())}
         options, mistakes = dict(self.options), []
         for key in sorted(attributes.keys() - overridden):
@@ -80,6 +86,8 @@ class WorkerConfig:
             mistakes.append("the class sets both cron and interval; keep one")
         if not has_do_work and (schedules or options.get("passive") is False):
             mistakes.append(f"{(schedules or ['passive = false'])[0]} is set, but there is no do_work to run")
+        if "concurrency" in options and not description.is_event_worker:
+            mistakes.append("concurrency is only for a mop.EventWorker; use replicas")
         if mistakes:
             raise ConfigError(self.target, mistakes)
         zone = options.pop("timezone", zone)

@@ -45,6 +45,7 @@ class Application:
         self._around = Surroundings(health, emit, random)
         self._announce = announce
         self._monitoring_errors = 0
+        self._holds: set[object] = set()
 
     @property
     def draining(self) -> bool:
@@ -101,9 +102,21 @@ class Application:
         if self._monitoring_errors > MONITORING_ERRORS_ALLOWED:
             self.fail(f"{self._monitoring_errors} monitoring rounds in a row failed")
 
-    def advance(self, now: float) -> None:
-        """Take every step that the replicas' phases allow."""
+    def hold(self) -> Callable[[], None]:
+        """Keep users' workers from initializing, until the returned function is called."""
+        token = object()
+        self._holds.add(token)
+
+        def release() -> None:
+            self._holds.discard(token)
+            self._around.changed = True
+
+        return release
+
+    def advance(self, now: float) -> bool:
+        """Take every step that the replicas' phases allow. Returns whether anything had changed."""
         around = self._around
+        changed = around.changed
         while around.changed:
             around.changed = False
             if around.start_failed:
@@ -118,6 +131,7 @@ class Application:
                 self._advance_stop(now)
             elif self.state is not State.INITIALIZING:
                 self._advance_start(now)
+        return changed
 
     def _advance_start(self, now: float) -> None:
         waiting = [group for group in self.groups.values() if not group.admitted]
@@ -129,7 +143,7 @@ class Application:
                 self._move(State.RUNNING, "")
                 return
             rank = min(start_rank(group.policy) for group in waiting)
-            if rank[0] != Tier.ADMIN and not all(map(_has_imported, waiting)):
+            if rank[0] != Tier.ADMIN and (self._holds or not all(map(_has_imported, waiting))):
                 return
             waiting = [group for group in waiting if start_rank(group.policy) == rank]
         for group in waiting:

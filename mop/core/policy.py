@@ -39,6 +39,7 @@ class Policy:
     restart_window: float = 300.0
     max_memory: int | None = None
     max_cycles: int | None = None
+    concurrency: int = 1
     tier: Tier = Tier.USER
     built_in: bool = False
 

@@ -17,7 +17,7 @@ from mop.core.backoff import Backoff, RestartBudget
 from mop.core.effects import Cause, Do, Effect, Reason
 from mop.core.health import Health
 from mop.core.policy import HealthPolicy, Policy
-from mop.core.units import format_duration, format_size
+from worker_runtime.units import format_duration, format_size
 
 WAIT_AFTER_KILL = 5.0
 # A SIGTERM for every process may reach a worker just before the parent, and must not pass for a restart.
@@ -119,6 +119,11 @@ class Replica:
         names = {Phase.DOWN: "stopped", Phase.BACKOFF: "backoff", Phase.STOPPING: "stopping"}
         return names.get(self.phase, "starting")
 
+    @property
+    def may_serve_later(self) -> bool:
+        """It is running, or is expected to."""
+        return self.wanted and (self.phase is Phase.RUNNING or not self._around.draining)
+
     def cycle_due(self, now: float) -> bool:
         return self.next_cycle is not None and self.next_cycle <= now and self.may_cycle
 
@@ -152,6 +157,7 @@ class Replica:
             self._start_step(Phase.INITIALIZING, now)
 
     def stop(self, now: float) -> None:
+        self._around.changed |= self.wanted
         self.wanted, self.cause = False, None
         if self.phase is Phase.BACKOFF:
             self._enter(Phase.DOWN)
@@ -231,6 +237,11 @@ class Replica:
                 return
         if not aside:
             self._continue(now)
+
+    def timed_out(self, now: float, detail: str) -> None:
+        """The process itself reports work that is past `work_timeout`."""
+        if self.phase is Phase.RUNNING:
+            self._fail(now, Cause(Reason.TIMEOUT, detail))
 
     def health_round(self, now: float, *, computing: bool, memory: int = 0) -> None:
         if self.phase is not Phase.RUNNING or not self.policy.enabled or self._signalled:
@@ -367,7 +378,7 @@ class Replica:
             around.start_failed, self.wanted = around.start_failed or self.group.name, False
         elif counted and not self.group.budget.spend(now, policy.max_restarts, policy.restart_window):
             around.lost_critical, self.wanted = self.group.name, False
-        self._delay = self._backoff.failed(now)
+        self._delay, around.changed = self._backoff.failed(now), True
         self._do(Do.REPORT_RESTART if self.wanted and not around.draining else Do.REPORT_FAILURE, cause)
         self._begin_stop(now)
 

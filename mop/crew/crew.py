@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from random import Random
 
-from ipc import calls, codec
+from ipc import calls
 from mop.config.application import Config
 from mop.config.file import ConfigError
 from mop.core.application import Application, State
@@ -33,6 +33,10 @@ class Crew:
         self.application = Application(config.health, self._effects.append, announce, Random())
         self.sources: list[Source] = []
         self.on_described: list[Callable[[Group, calls.Description], None]] = []
+        self.on_change: list[Callable[[], None]] = []
+        """Called after some replica or the application has changed state."""
+        self.descriptions: dict[str, calls.Description] = {}
+        self.by_incarnation: dict[int, Driver] = {}
         self.hurried = False
         self._drivers: dict[Replica, Driver] = {}
 
@@ -52,6 +56,9 @@ class Crew:
     def drivers(self, worker: str | None = None) -> list[Driver]:
         replicas = self.application.replicas() if worker is None else self.group(worker).replicas
         return [self.driver(replica) for replica in replicas]
+
+    def driver_of(self, incarnation: int | None) -> Driver | None:
+        return self.by_incarnation.get(incarnation or 0)
 
     def select(self, name: str) -> list[Driver]:
         """A worker's replicas, or just the one that NAME.REPLICA names."""
@@ -80,13 +87,12 @@ class Crew:
 
     def described(self, group: Group, description: calls.Description) -> None:
         worker = self.config.workers[group.name]
-        policy = worker.policy(
-            codec.decode(description.options), description.has_do_work, self.config.timezone
-        )
+        policy = worker.policy(description, self.config.timezone)
         others = sum(other.size for other in self.application.groups.values() if other is not group)
         if policy.replicas > group.size and (shortage := descriptor_shortage(others + policy.replicas)):
             raise ConfigError(worker.target, [shortage])
         self.application.described(self.loop.now, group, policy)
+        self.descriptions[group.name] = description
         for listener in self.on_described:
             listener(group, description)
 
@@ -97,5 +103,7 @@ class Crew:
 
     def settle(self) -> None:
         self.carry_out_effects()
-        self.application.advance(self.loop.now)
-        self.carry_out_effects()
+        while self.application.advance(self.loop.now):
+            for listener in self.on_change:
+                listener()
+            self.carry_out_effects()

@@ -3,6 +3,7 @@
 import logging
 import time
 from functools import partial
+from typing import Any
 
 from ipc import calls
 from mop.core.replica import Group
@@ -10,7 +11,7 @@ from mop.crew.crew import Crew
 from mop.crew.driver import Driver
 from mop.crew.history import FAILING_AFTER
 from mop.crew.jobs import Job, Loss
-from mop.crew.timetable import Timetable, report_interrupted
+from mop.crew.timetable import Arbiter, Timetable, report_interrupted
 from mop.logs.journal import Origin
 from mop.state import slots
 from mop.state.database import Database
@@ -19,8 +20,8 @@ _WORK = calls.Work()
 
 
 class Cycles:
-    def __init__(self, crew: Crew, database: Database) -> None:
-        self._crew, self._database = crew, database
+    def __init__(self, crew: Crew, database: Database, arbiter: Arbiter | None) -> None:
+        self._crew, self._database, self._arbiter = crew, database, arbiter
         self._timetables: dict[str, Timetable] = {}
         crew.on_described.append(self._follow_schedule)
         database.submit(slots.take_interrupted, self._report_earlier_run, lambda error: None)
@@ -34,7 +35,11 @@ class Cycles:
         on_reply, on_loss = partial(self._ended, driver, slot), partial(self._lost, driver, slot)
         return Job(_WORK, "do_work", replica.policy.work_timeout, on_reply, on_loss, is_cycle=True)
 
-    def next_run(self, driver: Driver) -> float | None:
+    def details(self, driver: Driver) -> dict[str, Any]:
+        next_run = self._next_run(driver)
+        return {"next_run": next_run and self._crew.journal.timestamp(next_run)}
+
+    def _next_run(self, driver: Driver) -> float | None:
         """On the wall clock."""
         if not driver.replica.may_cycle or not driver.replica.wanted:
             return None
@@ -57,7 +62,7 @@ class Cycles:
         if old and old.cron != cron:
             self._timetables.pop(group.name).close()
         if cron and group.name not in self._timetables:
-            self._timetables[group.name] = Timetable(self._crew, self._database, group, cron)
+            self._timetables[group.name] = Timetable(self._crew, self._database, self._arbiter, group, cron)
 
     def _ended(self, driver: Driver, slot: int | None, reply: calls.Done | calls.Failed) -> None:
         error = reply.error if isinstance(reply, calls.Failed) else None

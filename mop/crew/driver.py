@@ -13,13 +13,13 @@ from mop.config.file import ConfigError
 from mop.config.workers import OPTIONS, WorkerConfig
 from mop.core.effects import Cause, Do
 from mop.core.replica import Phase, Replica
-from mop.core.units import format_duration
 from mop.crew.history import History
 from mop.crew.jobs import Job, Loss
 from mop.crew.reports import Reporter
 from mop.crew.vitals import Vitals
 from mop.logs.journal import Origin
 from mop.processes.process import WorkerProcess
+from worker_runtime.units import format_duration
 
 if TYPE_CHECKING:
     from mop.crew.crew import Crew
@@ -38,7 +38,7 @@ class Driver:
         self.report = Reporter(crew.journal, self.origin, self.history)
         self.process: WorkerProcess | None = None
         self.job: Job | None = None
-        self._incarnation = 0
+        self.incarnation = 0
         self._program_pid: int | None = None
         self._turn = 0
         self._was_running = self._killed = False
@@ -73,7 +73,12 @@ class Driver:
                 aside = action is Do.CHECK_ASIDE
                 process.ask(calls.Check(), partial(self._on_checked, aside), aside=aside)
             case Do.INITIALIZE:
-                options = {"health_interval": self._crew.config.health.interval}
+                policy = self.replica.policy
+                options = {
+                    "health_interval": self._crew.config.health.interval,
+                    "work_timeout": policy.work_timeout,
+                    "concurrency": policy.concurrency if policy.enabled else 0,
+                }
                 process.ask(calls.Initialize(codec.encode(options)), self._on_step)
             case Do.START:
                 process.ask(calls.Start(), self._on_step)
@@ -109,7 +114,8 @@ class Driver:
         worker = self._crew.config.workers[self.name]
         grace = self.replica.policy.stop_timeout
         self.process = self._crew.nursery.launch(worker, self.replica.index, grace, self)
-        self._incarnation = self.process.incarnation
+        self.incarnation = self.process.incarnation
+        self._crew.by_incarnation[self.incarnation] = self
 
     def _report_start(self, cause: Cause | None) -> None:
         self._was_running = True
@@ -152,6 +158,8 @@ class Driver:
             reply = calls.Checked(False, f"the check raised {reply.error}")
         if reply.stats is not None:
             self.history.own_stats = reply.stats
+        if reply.timed_out:
+            self.replica.timed_out(self._loop.now, reply.detail)
         self.replica.check_answered(self._loop.now, reply.healthy, reply.detail, aside=aside)
 
     def _on_job_reply(self, reply: Message) -> None:
@@ -170,7 +178,7 @@ class Driver:
     def on_output(self, level: int, text: str, one_record: bool) -> None:
         journal = self._crew.journal
         text = journal.secrets.mask(text)
-        self.history.add_lines(time.time(), level, text, self._incarnation)
+        self.history.add_lines(time.time(), level, text, self.incarnation)
         journal.output(self.origin, level, text, one_record=one_record)
 
     def on_listening(self) -> None:
@@ -183,7 +191,7 @@ class Driver:
     def on_exit(self, how: str, status: int | None, stacks: str) -> None:
         replica, call = self.replica, self.replica.call
         stopping = replica.phase is Phase.STOPPING
-        self.report.exited(status, self._incarnation)
+        self.report.exited(status, self.incarnation)
         if stopping and status and call and call.label != "import" and not self._killed:
             message = f"{how} during {call.label}\n{stacks}".rstrip()
             self.report.event(logging.ERROR, "worker_stop_failed", message)
@@ -197,6 +205,7 @@ class Driver:
     def on_gone(self) -> None:
         self._crew.carry_out_effects()  # those still waiting are about this process, not the next
         self.process = None
+        del self._crew.by_incarnation[self.incarnation]
         if self._was_running and not self.replica.wanted:
             self.report.event(logging.INFO, "worker_stopped", "all its processes have ended")
         self.replica.gone(self._loop.now)

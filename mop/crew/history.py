@@ -2,8 +2,11 @@
 
 import json
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from ipc.jsonable import jsonable
 
 KEPT_RESTARTS = 20
 KEPT_LINES = 200
@@ -34,6 +37,7 @@ class Restart:
 @dataclass
 class History:
     executions: int = 0
+    processed: int = 0
     errors: int = 0
     errors_in_a_row: int = 0
     last_error: str | None = None
@@ -57,6 +61,13 @@ class History:
         if error:
             self.errors, self.last_error = self.errors + 1, error
 
+    def count_events(self, time: float, events: int, processed: int, errors: int, seconds: float) -> None:
+        self.executions += events
+        self.processed += processed
+        self.errors += errors
+        self.seconds += seconds
+        self.last_execution = time if events else self.last_execution
+
     def add_restart(self, restart: Restart) -> None:
         self.restart_counts[restart.reason] += 1
         self.restarts.append(restart)
@@ -68,7 +79,25 @@ class History:
     def last_lines(self, incarnation: int) -> list[str]:
         return [line.text for line in self.lines if line.incarnation == incarnation][-LINES_PER_RESTART:]
 
-    def reported_stats(self) -> dict[str, Any]:
-        """NaN and the infinities are not JSON, and become null."""
-        stats: dict[str, Any] = json.loads(self.own_stats, parse_constant=lambda _: None)
-        return stats
+    def stats(
+        self,
+        *,
+        running: bool,
+        schedule: str,
+        lifetime: float,
+        pulls_events: bool,
+        show_time: Callable[[float], str],
+    ) -> dict[str, Any]:
+        own = jsonable(json.loads(self.own_stats))
+        return {
+            **own,
+            **({"backlog": own.get("backlog"), "messages_processed": self.processed} if pulls_events else {}),
+            "state": "running" if running else "stopped",
+            "execution_count": self.executions,
+            "errors_count": self.errors,
+            "last_execution": self.last_execution and show_time(self.last_execution),
+            "schedule": schedule,
+            "total_duration_ms": round(self.seconds * 1000, 3),
+            "avg_duration_ms": round(self.seconds * 1000 / (self.executions or 1), 3),
+            "throughput_per_sec": round(self.executions / lifetime, 6) if lifetime else 0.0,
+        }

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from mop.core.replica import Call
-from mop.core.units import format_duration
 from mop.crew.crew import Crew
 from mop.crew.driver import Driver
+from worker_runtime.units import format_duration
 
 
 def overdue_call(driver: Driver, now: float) -> Call | None:

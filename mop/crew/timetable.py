@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from mop.core.cron import Cron
 from mop.core.replica import Group
@@ -24,8 +26,24 @@ def report_interrupted(journal: Journal, origin: Origin, slot: int, why: str) ->
     journal.event(logging.WARNING, "cron_slot_interrupted", message, origin, slot=when)
 
 
+class Arbiter(Protocol):
+    """Gives each slot to one of the instances that share a bus."""
+
+    def claim_slot(
+        self, worker: str, slot: int, done: Callable[[int], None], failed: Callable[[Error], None]
+    ) -> None:
+        """`done` gets the latest slot that was claimed before. This one is ours if it is later."""
+
+    def give_back_slot(self, worker: str, slot: int) -> None: ...
+
+
 class Timetable:
-    def __init__(self, crew: Crew, database: Database, group: Group, cron: Cron) -> None:
+    def __init__(
+        self, crew: Crew, database: Database, arbiter: Arbiter | None, group: Group, cron: Cron
+    ) -> None:
+        self._arbiter = arbiter
+        self._won: int | None = None
+        """Claimed among the instances, and not yet begun."""
         self._crew, self._database, self._group, self.cron = crew, database, group, cron
         self.next_slot: int | None = None
         self._claimed: int | None = None
@@ -41,12 +59,19 @@ class Timetable:
         if self._waiting:
             return None
         if self._claimed is not None:
-            slot, self._claimed = self._claimed, None
+            slot, self._claimed, self._won = self._claimed, None, None
             self._crew.loop.soon(self.review)
             return slot
         if self.next_slot is not None and self.next_slot <= time.time():
             self._waiting = True
-            self._settle(due(self.cron, self.next_slot, time.time(), self._group.policy.catch_up))
+            found = due(self.cron, self.next_slot, time.time(), self._group.policy.catch_up)
+            if self._arbiter:
+                self._won = found.latest
+                self._arbiter.claim_slot(
+                    self._group.name, found.latest, partial(self._arbitrated, found), self._failed
+                )
+            else:
+                self._settle(found)
         return None
 
     def review(self) -> None:
@@ -59,9 +84,23 @@ class Timetable:
 
     def close(self) -> None:
         self._closed = True
+        if self._arbiter and self._won is not None:
+            self._arbiter.give_back_slot(self._group.name, self._won)
         if self._claimed is not None:
             give_back = partial(slots.give_back, worker=self._group.name, slot=self._claimed)
             self._database.submit(give_back, lambda _: None, lambda error: None)
+
+    def _arbitrated(self, found: Due, taken: int) -> None:
+        if self._closed or self.next_slot is None:
+            return
+        if taken >= found.latest:
+            found, self._won = Due(found.latest, run=False, missed=0), None
+        elif taken >= self.next_slot:  # other instances ran some of those that this one let pass
+            self.next_slot = self.cron.next_after(taken)
+            found = found._replace(
+                missed=due(self.cron, self.next_slot, found.latest, 0).missed + (not found.run)
+            )
+        self._settle(found)
 
     def _settle(self, found: Due) -> None:
         settle = partial(slots.settle, worker=self._group.name, slot=found.latest, run=found.run)

@@ -1,6 +1,7 @@
 """Answers the questions that operators ask: status, health, why, stacks."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -8,20 +9,22 @@ from typing import Any
 from ipc import requests
 from mop.core.application import State
 from mop.core.replica import Phase
-from mop.core.units import format_duration
 from mop.crew.crew import Crew
-from mop.crew.cycles import Cycles
 from mop.crew.driver import Driver
 from mop.crew.history import FAILING_AFTER
 from mop.crew.monitor import overdue_call
 from mop.services.server import LATER, Caller, ServiceServer
+from worker_runtime.units import format_duration
 
 
 class Inspection:
-    def __init__(self, server: ServiceServer, crew: Crew, cycles: Cycles, instance: str) -> None:
-        self._crew, self._cycles, self._instance = crew, cycles, instance
+    def __init__(self, server: ServiceServer, crew: Crew, instance: str) -> None:
+        self._crew, self._instance = crew, instance
         self._loop, self._journal = crew.loop, crew.journal
         self._began = crew.loop.now
+        self.replica_details: list[Callable[[Driver], dict[str, Any]]] = []
+        self.details: list[Callable[[], dict[str, Any]]] = []
+        """What other services add to each replica's entry, and to the whole."""
         server.handle(requests.GetStatus, lambda request, caller: self.status())
         server.handle(requests.GetHealth, self._health)
         server.handle(requests.GetRestarts, self._restarts)
@@ -34,9 +37,11 @@ class Inspection:
             "instance": self._instance,
             "state": application.state.value,
             "healthy": application.healthy(self._loop.now),
+            "host": os.uname().nodename,
             "pid": os.getpid(),
             "uptime_seconds": round(self._loop.now - self._began, 3),
             "log_lines_dropped": self._journal.sink.dropped_lines,
+            **{key: value for detail in self.details for key, value in detail().items()},
             "workers": [self._entry(driver) for driver in self._crew.drivers()],
         }
 
@@ -62,26 +67,25 @@ class Inspection:
             "cpu_percent": round(vitals.cpu_percent(pid, now), 1) if up else None,
             "cpu_seconds": vitals.cpu_seconds(pid),
             "memory_bytes": vitals.memory(pid) or None,
-            "next_run": self._time(self._cycles.next_run(driver)),
             "call": call.label if call and not call.is_check else None,
             "call_age_seconds": round(now - call.began, 3) if call and not call.is_check else None,
+            **{key: value for detail in self.replica_details for key, value in detail(driver).items()},
             "stats": self._stats(driver),
         }
 
     def _stats(self, driver: Driver) -> dict[str, Any]:
         history, replica = driver.history, driver.replica
         lifetime = 0 if history.first_started is None else self._loop.now - history.first_started
-        return {
-            **self._journal.secrets.mask_all(history.reported_stats()),
-            "state": "running" if replica.phase is Phase.RUNNING else "stopped",
-            "execution_count": history.executions,
-            "errors_count": history.errors,
-            "last_execution": self._time(history.last_execution),
-            "schedule": replica.policy.schedule,
-            "total_duration_ms": round(history.seconds * 1000, 3),
-            "avg_duration_ms": round(history.seconds * 1000 / (history.executions or 1), 3),
-            "throughput_per_sec": round(history.executions / lifetime, 6) if lifetime else 0.0,
-        }
+        description = self._crew.descriptions.get(driver.name)
+        stats = history.stats(
+            running=replica.phase is Phase.RUNNING,
+            schedule=replica.policy.schedule,
+            lifetime=lifetime,
+            pulls_events=description is not None and description.is_event_worker,
+            show_time=self._journal.timestamp,
+        )
+        masked: dict[str, Any] = self._journal.secrets.mask_all(stats) if history.own_stats != "{}" else stats
+        return masked
 
     def _problem(self, driver: Driver) -> str | None:
         """The most pressing thing that is wrong, in a line."""
@@ -98,9 +102,6 @@ class Inspection:
         elif driver.history.failing:
             problem = f"its last {FAILING_AFTER} cycles raised: {driver.history.last_error}"
         return problem and self._journal.secrets.mask(problem)
-
-    def _time(self, instant: float | None) -> str | None:
-        return None if instant is None else self._journal.timestamp(instant)
 
     def _health(self, request: requests.GetHealth, caller: Caller) -> dict[str, Any]:
         application, now = self._crew.application, self._loop.now

@@ -20,18 +20,23 @@ LATER = object()
 class Caller:
     """`incarnation` is set when the request comes from inside the call that this process is serving."""
 
-    __slots__ = ("_address", "_id", "_server", "incarnation")
+    __slots__ = ("_address", "_id", "_server", "answered", "incarnation")
 
     def __init__(
         self, server: "ServiceServer", address: bytes, id: int | None, incarnation: int | None
     ) -> None:
         self._server, self._address, self._id, self.incarnation = server, address, id, incarnation
+        self.answered = False
 
     def answer(self, result: object = None) -> None:
-        self._server.send(self._address, pack_plain((self._id, None, result)))
+        self._reply(None, result)
 
     def refuse(self, error: Error) -> None:
-        self._server.send(self._address, pack_plain((self._id, type(error).__name__, error.wire_arguments())))
+        self._reply(type(error).__name__, error.wire_arguments())
+
+    def _reply(self, error: str | None, result: object) -> None:
+        self.answered = True
+        self._server.send(self._address, pack_plain((self._id, error, result)))
 
 
 class ServiceServer:

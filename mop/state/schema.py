@@ -8,5 +8,7 @@ MIGRATIONS = [
     INSERT INTO instance VALUES (lower(hex(randomblob(8))));
     CREATE TABLE schedules (worker TEXT PRIMARY KEY, cron TEXT NOT NULL, settled INTEGER NOT NULL);
     CREATE TABLE running_slots (worker TEXT, slot INTEGER, PRIMARY KEY (worker, slot)) WITHOUT ROWID;
+    CREATE TABLE entries (space TEXT, key BLOB, expires REAL, value BLOB NOT NULL, PRIMARY KEY (space, key));
+    CREATE INDEX expiring ON entries (expires) WHERE expires IS NOT NULL;
     """,
 ]

@@ -3,9 +3,13 @@ from datetime import UTC, timedelta
 
 import pytest
 
+import mop
 from mop.config.application import load
 from mop.config.file import ConfigError, find_state_dir
-from mop.core.units import parse_duration, parse_size
+from mop.config.workers import OPTIONS
+from worker_runtime.context import Context
+from worker_runtime.host import Host
+from worker_runtime.units import parse_duration, parse_size
 
 WORKER = '[workers.a]\ntarget = "app:run"\n'
 CLEAN = f'name = "café"\n{WORKER}interval = "2s"\nsettings = {{ note = """one\ntwo""" }}\n'
@@ -110,11 +114,16 @@ def test_variables_give_options_their_type_and_leave_settings_as_text(read, monk
     assert worker.settings == {"n": "3", "literal": "${COUNT}", "once": "${COUNT}", "e": "x", "d": "$5"}
 
 
+class Nightly(mop.Worker):
+    cron, stop_priority, catch_up = "@daily", 2, timedelta(minutes=1)
+
+    def do_work(self):
+        pass
+
+
 def test_a_schedule_in_the_file_overrides_both_in_the_class(read):
     worker = read(WORKER + "interval = 7\nstop_priority = 1").workers["a"]
-    policy = worker.policy(
-        {"cron": "@daily", "stop_priority": 2, "catch_up": timedelta(minutes=1)}, True, UTC
-    )
+    policy = worker.policy(Host(Context("a", 0, "", 0)).describe(Nightly, list(OPTIONS)), UTC)
     assert (policy.cron, policy.interval, policy.stop_priority, policy.catch_up) == (None, 7, 1, 60)
 
 

@@ -1,13 +1,12 @@
 import contextlib
 import os
-import shlex
 import signal
 import socket
 import subprocess
 
 import psutil
 import pytest
-from support import PATIENCE, free_port, need, until
+from support import PATIENCE, free_port, need_namespaces, until
 from support.app import MOP
 
 ONE = '[workers.w]\ntarget = "app:W"\ninterval = "1h"\n'
@@ -17,8 +16,7 @@ NOBODY = 65534
 
 @pytest.fixture
 def namespaces():
-    works = subprocess.run(shlex.join([*AS_PID_1, "true"]), shell=True, capture_output=True).returncode == 0
-    need(works, "the privilege to make namespaces with unshare")
+    need_namespaces()
 
 
 def test_p4_as_pid_1_orphans_are_reaped_and_none_passes_for_a_worker(app, namespaces):

@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import time
 
 import psutil
@@ -52,3 +53,11 @@ def need(condition, what):
 
 def need_program(name):
     return need(shutil.which(name), f"{name} to be installed")
+
+
+def need_namespaces():
+    works = (
+        subprocess.run("unshare --pid --fork --mount-proc true", shell=True, capture_output=True).returncode
+        == 0
+    )
+    need(works, "the privilege to make namespaces with unshare")

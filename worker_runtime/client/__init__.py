@@ -1,26 +1,84 @@
 """The client of a running application: what `mop.connect` returns, and a worker's `supervisor`."""
 
-from typing import Any, Self
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import Any, Protocol, Self, cast
 
 from ipc import requests
-from worker_runtime.client.connection import Connection
+from worker_runtime import values
+from worker_runtime.client.connection import DEFAULT_TIMEOUT, Transport
+from worker_runtime.client.spaces import Bus, Space, Store
+from worker_runtime.errors import Invalid
+from worker_runtime.values import Duration
+
+
+class Awaitables(Protocol):
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]: ...
+
+
+class AsyncClient(Awaitables, Protocol):
+    """The methods of Client, each returning an awaitable."""
+
+    shared: Awaitables
+    bus: Awaitables
+    store: Awaitables
+
+
+def action_request(
+    worker: str,
+    action: str,
+    arguments: Mapping[str, Any] | None,
+    timeout: float | None,
+    form: str | None = None,
+) -> requests.CallAction:
+    if not isinstance(arguments or {}, Mapping):
+        raise Invalid(f"arguments must be a dict of parameters by name, not {type(arguments).__name__}")
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    names = values.name("worker's name", worker), values.name("action's name", action)
+    return requests.CallAction(*names, values.encode(dict(arguments or {})), deadline, form)
 
 
 class Client:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, transport: Transport, replica: str | None = None) -> None:
+        self._transport, self._replica = transport, replica
+        self.shared = Space(transport, requests.SHARED)
+        self.bus = Bus(transport)
+        self.store = Store(transport, replica)
+
+    @cached_property
+    def aio(self) -> AsyncClient:
+        return cast(AsyncClient, Client(self._transport.aio, self._replica))
+
+    def call(
+        self,
+        worker: str,
+        action: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration | None = DEFAULT_TIMEOUT,
+    ) -> Any:
+        """Run an action on a free replica of `worker`, and return its result."""
+        seconds = values.seconds("timeout", timeout)
+        return self._transport.request(
+            action_request(worker, action, arguments, seconds), seconds, values.decode
+        )
 
     def status(self) -> dict[str, Any]:
         """The same data as `mop status --json`."""
-        status: dict[str, Any] = self._connection.request(requests.GetStatus())
-        return status
+        return self._transport.request(requests.GetStatus())
+
+    def restart(self, worker: str, force: bool = False) -> None:
+        """Replace a worker's replicas one at a time, and return when that is done."""
+        return self._transport.request(requests.Restart(worker, force), None)
 
     def shutdown(self) -> None:
         """Begin the ordered stop, without waiting for it."""
-        self._connection.request(requests.Shutdown())
+        return self._transport.request(requests.Shutdown(), then=lambda pid: None)
 
     def close(self) -> None:
-        self._connection.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self

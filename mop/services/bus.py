@@ -1,0 +1,53 @@
+"""The bus: a key-value space and events. In memory here; mop.services.redis_bus spans instances."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ipc import requests
+from mop.services.memory import MemoryTable
+from mop.services.operations import apply
+from mop.services.server import Caller
+from worker_runtime.values import encode
+
+INSTANCES = "mop.instances."
+
+Deliver = Callable[[str, bytes, bool], None]
+"""Takes a topic, a value, and whether this instance published it."""
+Status = Callable[[], dict[str, Any]]
+
+
+class Bus(Protocol):
+    def serve(self, request: requests.SpaceRequest, caller: Caller) -> object: ...
+    def publish(self, request: requests.Publish, caller: Caller | None) -> object: ...
+    def instances(self, request: requests.GetInstances, caller: Caller) -> object: ...
+    def details(self) -> dict[str, Any]: ...
+    def close(self) -> None: ...
+
+    def announce(self) -> None:
+        """Write this instance's status under mop.instances.ID."""
+
+
+class MemoryBus:
+    def __init__(self, instance: str, status: Status, deliver: Deliver) -> None:
+        self._own_key, self._status, self._deliver = INSTANCES + instance, status, deliver
+        self._table = MemoryTable(requests.BUS)
+
+    def serve(self, request: requests.SpaceRequest, caller: Caller) -> object:
+        if self._own_key.startswith(request.key):
+            self._table.write(self._own_key, encode(self._status()), None)
+        return apply(self._table, request)
+
+    def publish(self, request: requests.Publish, caller: Caller | None) -> None:
+        self._deliver(request.topic, request.value, True)
+
+    def instances(self, request: requests.GetInstances, caller: Caller) -> object:
+        return [self._status()]
+
+    def details(self) -> dict[str, Any]:
+        return {"bus": {"engine": "memory", "connected": True}}
+
+    def announce(self) -> None:
+        """No one else can read this bus, so `serve` writes the status when it is asked for."""
+
+    def close(self) -> None:
+        pass

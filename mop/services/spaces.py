@@ -1,0 +1,88 @@
+"""Sends each key-value request to the engine of its space, and shows saved states and breakers in status."""
+
+import time
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from ipc import requests
+from ipc.jsonable import jsonable
+from mop.crew.driver import Driver
+from mop.logs.secrets import Secrets
+from mop.services.memory import MemoryTable
+from mop.services.operations import apply
+from mop.services.server import LATER, Caller, ServiceServer
+from mop.state.database import Connection, Database
+from mop.state.entries import SqliteTable
+from worker_runtime.errors import Invalid, NotFound
+from worker_runtime.values import decode
+
+_DURABLE = (requests.STORE, requests.OFFSETS, requests.STATES)
+_RECORDS = {requests.STATES: tuple[Any, Any], requests.BREAKERS: tuple[int, float | None]}
+_LARGEST_STATE_SHOWN = 4096
+
+
+class Spaces:
+    def __init__(
+        self,
+        server: ServiceServer,
+        database: Database,
+        bus: Callable[[requests.SpaceRequest, Caller], object],
+        secrets: Secrets,
+    ) -> None:
+        self._database, self._bus, self._secrets = database, bus, secrets
+        self._in_memory = {name: MemoryTable(name) for name in (requests.SHARED, requests.BREAKERS)}
+        self._states: dict[str, dict[str, Any]] = {}
+        database.submit(self._read_states, self._states.update, lambda error: None)
+        for kind in typing.get_args(requests.SpaceRequest):
+            server.handle(kind, self._serve)
+
+    def details(self, driver: Driver) -> dict[str, Any]:
+        table, prefix = self._in_memory[requests.BREAKERS], f"{driver.name}/"
+        breakers = {key.removeprefix(prefix): _breaker(table.read(key) or b"") for key in table.names(prefix)}
+        return {"saved_state": self._states.get(str(driver.origin)), "breakers": breakers}
+
+    def _serve(self, request: requests.SpaceRequest, caller: Caller) -> object:
+        if request.space in _RECORDS and isinstance(request, requests.Put | requests.CompareAndSet):
+            _check_record(request.space, request.value)
+        if table := self._in_memory.get(request.space):
+            return apply(table, request)
+        if request.space == requests.BUS:
+            return self._bus(request, caller)
+        if request.space not in _DURABLE:
+            raise NotFound(f"there is no space named {request.space!r}")
+
+        def done(result: object) -> None:
+            caller.answer(result)
+            if request.space == requests.STATES and isinstance(request, requests.Put):
+                self._states[request.key] = self._shown(request.value)
+
+        self._database.submit(lambda db: apply(SqliteTable(db, request.space), request), done, caller.refuse)
+        return LATER
+
+    def _read_states(self, db: Connection) -> dict[str, dict[str, Any]]:
+        table = SqliteTable(db, requests.STATES)
+        return {key: self._shown(table.read(key) or b"") for key in table.names("")}
+
+    def _shown(self, value: bytes) -> dict[str, Any]:
+        state, data = decode(value)
+        if len(value) > _LARGEST_STATE_SHOWN:
+            state, data = str(state)[:200], f"({len(value):,} bytes)"
+        shown: dict[str, Any] = self._secrets.mask_all(jsonable({"state": state, "data": data}))
+        return shown
+
+
+def _check_record(space: str, value: bytes) -> None:
+    """Status reads these, so one of the wrong shape must never get in."""
+    try:
+        msgspec.convert(decode(value), _RECORDS[space])
+    except msgspec.ValidationError as error:
+        raise Invalid(f"this is no record of {space}: {error}") from None
+
+
+def _breaker(value: bytes) -> dict[str, Any]:
+    failures, trial_at = decode(value)
+    state = "closed" if trial_at is None else "open" if trial_at > time.monotonic() else "half-open"
+    return {"state": state, "failures": failures}

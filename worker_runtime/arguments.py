@@ -1,0 +1,76 @@
+"""An action's parameters: described for people, and converted from text or JSON by their annotations."""
+
+import contextlib
+import inspect
+import json
+import typing
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+from worker_runtime.errors import Invalid
+
+_VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def describe(kind: type, name: str) -> dict[str, Any]:
+    method = getattr(kind, name)
+    takes_self = not isinstance(inspect.getattr_static(kind, name), staticmethod | classmethod)
+    parameters = [
+        {
+            "name": parameter.name,
+            "type": _type_name(parameter),
+            "required": parameter.default is Parameter.empty,
+            "default": None if parameter.default is Parameter.empty else repr(parameter.default)[:200],
+        }
+        for parameter in list(inspect.signature(method).parameters.values())[takes_self:]
+        if parameter.kind not in _VARIABLE
+    ]
+    return {"name": name, "help": inspect.cleandoc(method.__doc__ or ""), "parameters": parameters}
+
+
+def _type_name(parameter: Parameter) -> str | None:
+    annotation = parameter.annotation
+    if annotation is Parameter.empty:
+        return None
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
+
+
+def convert(method: Callable[..., Any], arguments: dict[str, Any], *, from_text: bool) -> dict[str, Any]:
+    signature = inspect.signature(method)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        unknown = arguments.keys() - signature.parameters.keys()
+        problem = f"unknown argument {min(unknown)!r}" if unknown else error
+        raise Invalid(f"{problem}; it takes: {', '.join(signature.parameters) or 'nothing'}") from None
+    return {
+        name: _convert(name, value, _wanted_type(method, signature.parameters.get(name)), from_text)
+        for name, value in arguments.items()
+    }
+
+
+def _wanted_type(method: Callable[..., Any], parameter: Parameter | None) -> Any:
+    if parameter is None or parameter.annotation is Parameter.empty:
+        default = parameter and parameter.default
+        return type(default) if type(default) in (str, bool) else Any
+    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    try:  # one by one, since another annotation may name what only type checkers import
+        return typing.get_type_hints(holder, inspect.unwrap(method).__globals__, include_extras=True)["it"]
+    except NameError as error:
+        raise Invalid(f"{parameter.name}: its annotation cannot be resolved: {error}") from None
+
+
+def _convert(name: str, value: Any, wanted: Any, from_text: bool) -> Any:
+    import msgspec
+
+    readings = [value]
+    if from_text:
+        with contextlib.suppress(ValueError):
+            readings.insert(0 if wanted is Any else 1, json.loads(value))
+    for reading in readings:
+        try:
+            return msgspec.convert(reading, wanted, strict=False)
+        except (msgspec.ValidationError, TypeError) as error:
+            problem = str(error)
+    raise Invalid(f"{name}: {problem}")
