@@ -5,12 +5,8 @@ from support import PATIENCE
 
 
 def test_the_demo_explains_its_deadlock_and_ends_in_order(checkout, app):
-    leftovers = shutil.ignore_patterns(".mop", "results", "__pycache__")
+    leftovers = shutil.ignore_patterns(".mop", "__pycache__")
     shutil.copytree(checkout / "docs/examples/census", app.folder, ignore=leftovers, dirs_exist_ok=True)
-    # As an earlier run leaves them. If they stayed, there would be no deadlock and a wrong count.
-    (app.folder / "results").mkdir()
-    (app.folder / "results/deadlock.claimed").touch()
-    (app.folder / "results/earlier.json").write_text('{"counts": {"files": 1000000}, "longest": [0, ""]}')
 
     assert app.launch().process.wait(2 * PATIENCE) == 0
 
@@ -33,3 +29,4 @@ def test_the_demo_explains_its_deadlock_and_ends_in_order(checkout, app):
     parsed = [int(count) for count in re.findall(r"\[parser\.[01]\] parsed (\d+) files", text)]
     assert len(parsed) == 2 and all(parsed)
     assert f"census of {sum(parsed)} files" in text
+    assert re.search(r"\[longest\.0\] the longest function so far is \w+ in \S+\.py, at \d+ lines", text)

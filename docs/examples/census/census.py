@@ -1,9 +1,7 @@
-"""A census of the standard library's source. The workers pass results through files in results/."""
+"""A census of the standard library's source. The workers share counters and send events."""
 
 import ast
-import json
 import os
-import shutil
 import sysconfig
 import threading
 import time
@@ -14,7 +12,6 @@ from pathlib import Path
 import mop
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
-RESULTS = Path("results")  # a worker runs in the folder of mop.toml
 FILES_PER_BATCH = 20
 
 
@@ -45,43 +42,26 @@ def survey(paths):
                 counts["documented"] += ast.get_docstring(node, clean=False) is not None
                 if (length := node.end_lineno - node.lineno + 1) > longest[0]:
                     longest = length, f"{node.name} in {path.relative_to(LIBRARY)}"
-    return {"counts": counts, "longest": longest}
-
-
-def claim(name):
-    """True for the first process that asks, in this run of the demo."""
-    try:
-        (RESULTS / f"{name}.claimed").touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-
-def finished_batches():
-    return [json.loads(path.read_text()) for path in RESULTS.glob("*.json")]
-
-
-def totals():
-    return sum((Counter(batch["counts"]) for batch in finished_batches()), Counter())
+    return counts, longest
 
 
 class Parser(mop.Worker):
-    """Parses one batch in each cycle. The replicas share the batches by claiming them."""
+    """Parses one batch in each cycle. A shared counter gives each batch to one replica."""
 
     def initialize(self):
         warnings.simplefilter("ignore")  # about odd syntax in the files being parsed
         self.files = source_files()
-        self.offsets = iter(range(0, len(self.files), FILES_PER_BATCH))
         self.parsed = 0
 
     def do_work(self):
-        offset = next(filter(claim, self.offsets), None)
-        if offset is None:
+        end = self.shared.increment("claimed", FILES_PER_BATCH)
+        batch = self.files[end - FILES_PER_BATCH : end]
+        if not batch:
             return None
-        batch = self.files[offset : offset + FILES_PER_BATCH]
-        draft = RESULTS / f"{offset}.draft"
-        draft.write_text(json.dumps(survey(batch)))
-        draft.rename(draft.with_suffix(".json"))  # so that no reader sees half a file
+        counts, longest = survey(batch)
+        self.bus.publish("batch.parsed", longest)
+        for name, count in counts.items():
+            self.shared.increment(f"total.{name}", count)
         self.parsed += len(batch)
         return mop.AGAIN
 
@@ -93,14 +73,19 @@ class Parser(mop.Worker):
 
 
 class Longest(mop.Worker):
-    """Names the longest function found so far. Its first cycle goes wrong."""
+    """Names the longest function found so far. Its first cycle hangs; events wait for the restart."""
 
     def initialize(self):
         self.lock = threading.Lock()
-        self.record = 0
+        self.announced = 0
+
+    @mop.on("batch.parsed")
+    def compare(self, longest):
+        if longest > self.shared.get("longest", (0, "")):
+            self.shared.put("longest", longest)
 
     def do_work(self):
-        if claim("deadlock"):
+        if self.shared.compare_and_set("deadlocked", mop.MISSING, True):  # `shared` outlives this process
             self.log.info("about to deadlock on purpose; MOP will notice in 2s and show where")
             with self.lock:
                 self.announce_record()
@@ -108,33 +93,38 @@ class Longest(mop.Worker):
 
     def announce_record(self):
         with self.lock:  # waits for ever if the caller holds it
-            length, name = max((batch["longest"] for batch in finished_batches()), default=(0, ""))
-            if length > self.record:
-                self.record = length
+            length, name = self.shared.get("longest", (0, ""))
+            if length > self.announced:
+                self.announced = length
                 self.log.info("the longest function so far is %s, at %d lines", name, length)
+
+    def stop(self):
+        self.announce_record()
 
 
 class Report(mop.Worker):
     """Reports progress, and stops the application once there is nothing more to see."""
 
     def initialize(self):
-        shutil.rmtree(RESULTS, ignore_errors=True)
-        RESULTS.mkdir()
         self.expected = len(source_files())
         self.deadline = time.monotonic() + self.settings["seconds_allowed"]
         self.log.info("counting %d files in %s", self.expected, LIBRARY)
 
+    def totals(self):
+        keys = self.shared.keys("total.")
+        return Counter({key.removeprefix("total."): self.shared.get(key) for key in keys})
+
     def do_work(self):
-        done = totals()
+        done = self.totals()
         self.log.info(f"{done['files']} of {self.expected} files, {done['lines']:,} lines")
         workers = self.supervisor.status()["workers"]
         longest = next(worker for worker in workers if worker["name"] == "longest")
-        recovered = longest["restarts"] and longest["state"] == "running"
+        recovered = longest["restarts"] and longest["state"] == "running" and not longest["events"]["waiting"]
         if (recovered and done["files"] == self.expected) or time.monotonic() > self.deadline:
             self.supervisor.shutdown()
 
     def stop(self):
-        done = totals()
+        done = self.totals()
         self.log.info(
             f"census of {done['files']} files ({done['unparsable']} would not parse): "
             f"{done['lines']:,} lines, {done['classes']:,} classes, {done['functions']:,} functions, "
