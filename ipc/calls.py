@@ -45,6 +45,16 @@ class Event(NamedTuple):
 
 
 @message
+class Step(NamedTuple):
+    method: str
+    payload: bytes
+    run_id: str
+    route: str
+    step_id: str
+    attempt: int
+
+
+@message
 class Check(NamedTuple):
     pass
 
@@ -56,13 +66,14 @@ class Stop(NamedTuple):
 
 @message
 class Description(NamedTuple):
-    """`subscriptions` are (method, pattern, broadcast)."""
+    """Subscriptions are (method, pattern, broadcast); steps, (method, name, attempts, timeout, backoff)."""
 
     options: bytes
     has_do_work: bool
     is_event_worker: bool
     actions: list[dict[str, Any]]
     subscriptions: list[tuple[str, str, bool]]
+    steps: list[tuple[str, str, int, float | None, float]]
 
 
 @message
@@ -80,7 +91,9 @@ class Done(NamedTuple):
 
 @message
 class Result(NamedTuple):
-    value: bytes
+    """A step that passes its payload on unchanged has no value."""
+
+    value: bytes | None
 
 
 @message
@@ -96,6 +109,8 @@ class Failed(NamedTuple):
     error: str
     traceback: str = ""
     seconds: float = 0.0
+    verdict: str | None = None
+    """From a step: "abort" or "requeue"."""
 
 
 @message
@@ -105,5 +120,5 @@ class Checked(NamedTuple):
     healthy: bool | None
     detail: str = ""
     stats: str | None = None
-    timed_out: bool = False
-    """Work that the parent does not see, on an EventWorker's thread, is past `work_timeout`."""
+    longest_event: float = 0.0
+    """For how long an EventWorker's oldest `process_event` has been running."""

@@ -26,11 +26,21 @@ class CodecError(ValueError):
     """A value cannot be encoded, or bytes are not a value."""
 
 
+def send_as_tuple(kind: type) -> None:
+    """For a NamedTuple of MOP's own, which users may well pass on."""
+    _MARKERS[kind] = _MARKERS[tuple]
+
+
 def encode(value: object) -> bytes:
     data: bytes = msgpack.packb(_lower(value, 0), default=_big_int, unicode_errors="surrogatepass")
     if len(data) > MAX_VALUE_BYTES + 5:  # msgpack's own header is not the user's
         raise CodecError(f"the value takes {len(data):,} bytes, over the limit of 8 MiB")
     return FORMAT + data
+
+
+def encode_with(fields: dict[str, Any], key: str, encoded: bytes) -> bytes:
+    """A dict that has, last, a value that is encoded already."""
+    return encode({**fields, key: None})[:-1] + encoded[len(FORMAT) :]
 
 
 def decode(data: bytes) -> Any:

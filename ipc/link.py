@@ -2,12 +2,10 @@
 
 import contextlib
 import socket
-import struct
 from typing import Any, NamedTuple
 
+from ipc.stream import Reader, frame
 from ipc.wire import Message, message, pack, unpack
-
-_LENGTH = struct.Struct("!I")
 
 
 @message
@@ -82,33 +80,21 @@ class Cleared(NamedTuple):
 class Link:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
-        self._unread = b""
+        self._reader = Reader(connection)
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def send(self, item: Message) -> None:
-        data = pack(item)
         with contextlib.suppress(ConnectionError):  # the next receive reports it
-            self._socket.sendall(_LENGTH.pack(len(data)) + data)
+            self._socket.sendall(frame(pack(item)))
 
     def receive(self) -> list[Any] | None:
         """The messages that one read completes, or None once the other end has closed."""
         try:
-            data = self._socket.recv(16384)
+            return list(map(unpack, self._reader.read()))
         except ConnectionError:
             return None
-        if not data:
-            return None
-        self._unread += data
-        items = []
-        while len(self._unread) >= _LENGTH.size:
-            end = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
-            if len(self._unread) < end:
-                break
-            items.append(unpack(self._unread[_LENGTH.size : end]))
-            self._unread = self._unread[end:]
-        return items
 
     def close(self) -> None:
         self._socket.close()

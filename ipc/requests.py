@@ -4,7 +4,7 @@ A request travels as (id, caller, name, fields). Its reply is (id, error, result
 the name of an exception, whose arguments are then the result. Fields of type bytes hold encoded values.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class GetStatus(NamedTuple):
@@ -116,3 +116,44 @@ class CountEvents(NamedTuple):
     processed: int
     errors: int
     seconds: float
+    errors_in_a_row: int
+    last_error: str
+
+
+class StartRuns(NamedTuple):
+    """`route` is a name or a built definition, and `runs` are (id, payload). `fresh` ids cannot be known yet.
+
+    Answered with whether the route begins with steps that its caller waits for.
+    """
+
+    route: Any
+    runs: list[tuple[str, bytes]]
+    fresh: bool
+
+
+class AwaitRun(NamedTuple):
+    run_id: str
+    to_the_end: bool
+    deadline: float
+
+
+class GetRun(NamedTuple):
+    run_id: str
+
+
+class GetRoutes(NamedTuple):
+    pass
+
+
+class GetFailedRuns(NamedTuple):
+    pass
+
+
+class RetryRuns(NamedTuple):
+    """None is all of them."""
+
+    run_id: str | None
+
+
+class DiscardRun(NamedTuple):
+    run_id: str

@@ -1,5 +1,6 @@
 """Messages as bytes. A message is a NamedTuple of plain data, and travels as its name and its fields."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgpack
@@ -19,6 +20,12 @@ def message(kind: _Kind) -> _Kind:
 def pack_plain(data: object) -> bytes:
     packed: bytes = msgpack.packb(data, unicode_errors="surrogatepass")
     return packed
+
+
+def plain_packer() -> Callable[[object], bytes]:
+    """Quicker than `pack_plain`, for one thread at a time."""
+    pack: Callable[[object], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
+    return pack
 
 
 def unpack_plain(data: bytes) -> Any:

@@ -10,29 +10,39 @@ if TYPE_CHECKING:
     from mop import testing as testing
     from mop.connecting import connect
     from worker_runtime.errors import (
+        Abort,
         CircuitOpen,
         Deadlock,
         Error,
+        Invalid,
         NotFound,
         RemoteError,
+        Requeue,
+        RouteFailed,
         Timeout,
         Unavailable,
     )
     from worker_runtime.event_worker import EventWorker
-    from worker_runtime.marks import action, current_event, on
+    from worker_runtime.marks import action, current_event, current_step, on, step
     from worker_runtime.retrying import retry
+    from worker_runtime.route import Route
     from worker_runtime.values import MISSING
     from worker_runtime.worker import AGAIN, Worker, current
 
 __all__ = [
     "AGAIN",
     "MISSING",
+    "Abort",
     "CircuitOpen",
     "Deadlock",
     "Error",
     "EventWorker",
+    "Invalid",
     "NotFound",
     "RemoteError",
+    "Requeue",
+    "Route",
+    "RouteFailed",
     "Timeout",
     "Unavailable",
     "Worker",
@@ -40,8 +50,10 @@ __all__ = [
     "connect",
     "current",
     "current_event",
+    "current_step",
     "on",
     "retry",
+    "step",
 ]
 
 _HOMES = {
@@ -54,12 +66,17 @@ _HOMES = {
         "RemoteError",
         "Timeout",
         "Unavailable",
+        "Abort",
+        "Requeue",
+        "RouteFailed",
+        "Invalid",
     ),
     "worker_runtime.event_worker": ("EventWorker",),
-    "worker_runtime.marks": ("action", "current_event", "on"),
+    "worker_runtime.marks": ("action", "current_event", "on", "current_step", "step"),
     "worker_runtime.retrying": ("retry",),
     "worker_runtime.values": ("MISSING",),
     "worker_runtime.worker": ("AGAIN", "Worker", "current"),
+    "worker_runtime.route": ("Route",),
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name

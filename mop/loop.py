@@ -54,7 +54,7 @@ class Loop:
     """`now` is monotonic, and stands still while this process is paused."""
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
-        self._on_error = on_error
+        self.report = on_error
         self._selector = selectors.DefaultSelector()
         self._watched: dict[int, Callback] = {}
         self._timers: list[tuple[float, int, Timer]] = []
@@ -67,10 +67,9 @@ class Loop:
         self.now = self._woke_at = time.monotonic()
         self._continued = self._was_late = False
 
-    def watch(self, descriptor: int, callback: Callback, *, write: bool = False) -> None:
-        self._selector.register(
-            descriptor, selectors.EVENT_WRITE if write else selectors.EVENT_READ, callback
-        )
+    def watch(self, descriptor: int, callback: Callback, *, read: bool = True, write: bool = False) -> None:
+        change = self._selector.modify if descriptor in self._watched else self._selector.register
+        change(descriptor, read * selectors.EVENT_READ | write * selectors.EVENT_WRITE, callback)
         self._watched[descriptor] = callback
 
     def forget(self, descriptor: int) -> None:
@@ -143,5 +142,5 @@ class Loop:
         try:
             return callback()
         except Exception as error:
-            self._on_error(error)
+            self.report(error)
             return None

@@ -14,6 +14,7 @@ from mop.core.policy import Policy
 from mop.crew.driver import describe_request
 from mop.loop import Loop
 from mop.processes.nursery import Nursery
+from mop.routes import offers
 from mop.state.folder import StateFolder
 from mop.supervisor import open_journal
 from worker_runtime.units import format_duration
@@ -100,6 +101,12 @@ def rehearse(config: Config) -> Findings:
         finally:
             nursery.children.finish()
             journal.sink.flush()
+    if len(findings.policies) == len(config.workers):
+        workers = {name: (findings.policies[name], findings.descriptions[name]) for name in config.workers}
+        offered, mistakes = offers.collect(workers, config.broker)
+        findings.mistakes += mistakes + (
+            [] if config.broker.urls else offers.unoffered(config.routes, offered)
+        )
     findings.import_failures = sorted(map(journal.secrets.mask, findings.import_failures))
     findings.policies = {
         name: findings.policies[name] for name in config.workers if name in findings.policies

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable
 
 from mop.config.application import Config
 from mop.core.application import State
@@ -22,6 +23,7 @@ from mop.systemd import Notifier
 from worker_runtime.units import format_duration
 
 _SECOND_SIGNAL_AFTER = 1.0
+_PATIENCE_AT_THE_END = 3.0
 
 
 def open_journal(config: Config, descriptor: int = 1) -> Journal:
@@ -63,6 +65,8 @@ class Supervisor:
         self._application = self._crew.application
         self._systemd = Notifier(self._loop)
         self._shutdown_timer = self._loop.timer(lambda: self._kill_all("shutdown_timeout has passed"))
+        self._all_stored: Callable[[], bool] = lambda: True
+        self._give_up_at: float | None = None
         self._services = contextlib.ExitStack()
 
     def run(self) -> int:
@@ -93,7 +97,7 @@ class Supervisor:
             if shortage := descriptor_shortage(replicas):
                 raise StateError(shortage)
             self._nursery.launcher.warm_up()
-            open_services(self._crew, self._folder, self._services)
+            self._all_stored = open_services(self._crew, self._folder, self._services)
         except (StateError, OSError) as error:
             self._application.fail(str(error))
         else:
@@ -101,7 +105,12 @@ class Supervisor:
 
     def _settle(self) -> bool:
         self._crew.settle()
-        return not self._application.finished
+        if not self._application.finished:
+            return True
+        if self._give_up_at is None:
+            self._give_up_at = self._loop.now + _PATIENCE_AT_THE_END
+            self._loop.timer(lambda: None).set(self._give_up_at)
+        return not self._all_stored() and self._loop.now < self._give_up_at and not self._crew.hurried
 
     def _on_stop_signal(self, name: str) -> None:
         if self._first_signal is None:

@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.app import App  # noqa: E402
+from support.rabbit import Cluster, broker_config  # noqa: E402
 from support.redis_server import RedisServer  # noqa: E402
 
 from worker_runtime import linux  # noqa: E402
@@ -43,3 +44,16 @@ def app(make_app):
 def redis_server():
     with contextlib.closing(RedisServer().start()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def rabbit():
+    """One node for all the tests that do it no harm."""
+    with Cluster() as cluster:
+        yield cluster.nodes[0]
+
+
+@pytest.fixture(params=["sqlite", "rabbitmq"])
+def broker(request):
+    """The lines of mop.toml that choose an engine."""
+    return broker_config(request.getfixturevalue("rabbit").url) if request.param == "rabbitmq" else ""

@@ -3,12 +3,15 @@
 import contextlib
 import inspect
 import json
+import os
 import typing
 from collections.abc import Callable
+from datetime import timedelta
 from inspect import Parameter
 from typing import Any
 
 from worker_runtime.errors import Invalid
+from worker_runtime.units import parse_duration
 
 _VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -38,14 +41,15 @@ def _type_name(parameter: Parameter) -> str | None:
 
 def convert(method: Callable[..., Any], arguments: dict[str, Any], *, from_text: bool) -> dict[str, Any]:
     signature = inspect.signature(method)
+    rest = next((one for one in signature.parameters.values() if one.kind is Parameter.VAR_KEYWORD), None)
     try:
         signature.bind(**arguments)
     except TypeError as error:
         unknown = arguments.keys() - signature.parameters.keys()
-        problem = f"unknown argument {min(unknown)!r}" if unknown else error
+        problem = f"unknown argument {min(unknown)!r}" if unknown and not rest else error
         raise Invalid(f"{problem}; it takes: {', '.join(signature.parameters) or 'nothing'}") from None
     return {
-        name: _convert(name, value, _wanted_type(method, signature.parameters.get(name)), from_text)
+        name: _convert(name, value, _wanted_type(method, signature.parameters.get(name, rest)), from_text)
         for name, value in arguments.items()
     }
 
@@ -65,12 +69,19 @@ def _convert(name: str, value: Any, wanted: Any, from_text: bool) -> Any:
     import msgspec
 
     readings = [value]
+    if timedelta in (wanted, *typing.get_args(wanted)):
+        with contextlib.suppress(ValueError):
+            return timedelta(seconds=parse_duration(value))
     if from_text:
         with contextlib.suppress(ValueError):
             readings.insert(0 if wanted is Any else 1, json.loads(value))
     for reading in readings:
         try:
-            return msgspec.convert(reading, wanted, strict=False)
+            return msgspec.convert(reading, wanted, strict=False, dec_hook=_as_path)
         except (msgspec.ValidationError, TypeError) as error:
             problem = str(error)
     raise Invalid(f"{name}: {problem}")
+
+
+def _as_path(kind: type, value: object) -> object:
+    return kind(value) if issubclass(kind, os.PathLike) and isinstance(value, str) else value  # type: ignore[call-arg]

@@ -5,16 +5,12 @@ The value is (failures in a row, when the next trial may go or None while closed
 
 import contextlib
 import time
-from collections.abc import Generator
-from typing import Any
 
 from ipc.requests import BREAKERS
-from worker_runtime.client.connection import Transport
+from worker_runtime.client.connection import Steps, Transport, await_steps, run_steps
 from worker_runtime.client.spaces import Space
 from worker_runtime.errors import CircuitOpen, Unavailable
 from worker_runtime.values import MISSING
-
-_Steps = Generator[Any, Any, None]
 
 
 class Breaker:
@@ -26,20 +22,20 @@ class Breaker:
         self._trial: float | None = None
 
     def __enter__(self) -> None:
-        _run(self._enter(Space(self._transport, BREAKERS)))
+        run_steps(self._enter(Space(self._transport, BREAKERS)))
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         with contextlib.suppress(Unavailable):  # never hide how the block itself ended
-            _run(self._exit(Space(self._transport, BREAKERS), kind))
+            run_steps(self._exit(Space(self._transport, BREAKERS), kind))
 
     async def __aenter__(self) -> None:
-        await _run_async(self._enter(Space(self._transport.aio, BREAKERS)))
+        await await_steps(self._enter(Space(self._transport.aio, BREAKERS)))
 
     async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         with contextlib.suppress(Unavailable):
-            await _run_async(self._exit(Space(self._transport.aio, BREAKERS), kind))
+            await await_steps(self._exit(Space(self._transport.aio, BREAKERS), kind))
 
-    def _enter(self, space: Space) -> _Steps:
+    def _enter(self, space: Space) -> Steps:
         while (state := (yield space.get(self._key, MISSING))) is not MISSING and state[1] is not None:
             count, trial_at = state
             if (wait := trial_at - time.monotonic()) > 0:
@@ -53,7 +49,7 @@ class Breaker:
                 self._trial = trial
                 return
 
-    def _exit(self, space: Space, kind: type[BaseException] | None) -> _Steps:
+    def _exit(self, space: Space, kind: type[BaseException] | None) -> Steps:
         if kind and not issubclass(kind, Exception):  # cancelled, which says nothing of the service
             return
         while True:
@@ -65,17 +61,3 @@ class Breaker:
             new = (count + 1 if kind else 0, time.monotonic() + self._reset_after if opens else None)
             if new == state or (yield space.compare_and_set(self._key, state, new)):
                 return
-
-
-def _run(steps: _Steps) -> None:
-    with contextlib.suppress(StopIteration):
-        result = None
-        while True:
-            result = steps.send(result)
-
-
-async def _run_async(steps: _Steps) -> None:
-    with contextlib.suppress(StopIteration):
-        result = None
-        while True:
-            result = await steps.send(result)

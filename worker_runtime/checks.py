@@ -12,64 +12,69 @@ from worker_runtime.errors import Refused
 from worker_runtime.runner import NoAnswerYet, Runner
 
 MAX_STATS_BYTES = 64 * 1024
-
-_Hook = Callable[[], Any]
+HOOKS = ("is_healthy", "get_stats", "get_backlog")
 
 
 class Checker:
+    """`hooks` holds those of HOOKS that the worker has."""
+
     def __init__(
-        self,
-        runner: Runner,
-        log: logging.Logger,
-        is_healthy: _Hook | None,
-        get_stats: _Hook | None,
-        get_backlog: _Hook | None = None,
+        self, runner: Runner, log: logging.Logger, hooks: dict[str, Callable[[], Any]], interval: float
     ) -> None:
-        self._runner, self._log = runner, log
-        self._is_healthy, self._get_stats, self._get_backlog = is_healthy, get_stats, get_backlog
+        self._runner, self._log, self._hooks, self._interval = runner, log, hooks, interval
         self._one_at_a_time = threading.Lock()
         self._logged_aside: set[str] = set()
+        self._stats: dict[str, Any] = {}
 
     def check(self, *, aside: bool) -> Checked:
+        if not self._hooks:
+            return Checked(True)
         with self._one_at_a_time:
             if not aside:
                 self._runner.forget_side_calls()
-            call = self._runner.call_aside if aside else self._runner.call
-            healthy, detail = self._ask_health(call, aside)
-            return Checked(healthy, detail, self._ask_stats(call, aside))
+            return Checked(*self._ask_health(aside), self._ask_stats(aside))
 
-    def _ask_health(self, call: Callable[[_Hook], Any], aside: bool) -> tuple[bool | None, str]:
-        if self._is_healthy is None:
-            return True, ""
+    def _call(self, hook: str, aside: bool) -> Any:
+        if not aside:
+            return self._runner.call(self._hooks[hook])
+        # Stats that wait for a lock of the call in progress must not hold up the heartbeat.
+        return self._runner.call_aside(self._hooks[hook], may_block=hook == "is_healthy")
+
+    def _ask_health(self, aside: bool) -> tuple[bool | None, str]:
         try:
-            answer = call(self._is_healthy)
+            answer = "is_healthy" not in self._hooks or self._call("is_healthy", aside)
             return (True, "") if answer else (False, f"is_healthy returned {answer!r:.100}")
-        except NoAnswerYet:
-            return None, ""
+        except NoAnswerYet as pending:
+            return (False, "is_healthy gave no answer") if pending.stuck_for >= self._interval else (None, "")
         except Refused as error:
             return False, str(error)
-        except Exception as error:
+        except SystemExit:
+            raise
+        except BaseException as error:
             self._report("is_healthy", error, aside)
             return (None, "") if aside else (False, f"is_healthy raised {failures.summarize(error)}")
 
-    def _ask_stats(self, call: Callable[[_Hook], Any], aside: bool) -> str | None:
-        if self._get_stats is None and self._get_backlog is None:
-            return None
-        try:
-            stats = dict((self._get_stats and call(self._get_stats)) or {})
-            if self._get_backlog:
-                stats["backlog"] = call(self._get_backlog)
-            text = json.dumps(stats, default=_plain)
-            if len(text) > MAX_STATS_BYTES:
-                raise Refused(f"it returned {len(text):,} bytes of JSON, over the limit of 64 KiB")
-        except NoAnswerYet:
-            return None
-        except Exception as error:
-            self._report("get_stats", error, aside)
-            return None
-        return text
+    def _ask_stats(self, aside: bool) -> str | None:
+        """A hook that fails, or is slow, leaves its last figures in place."""
+        for hook in self._hooks.keys() - {"is_healthy"}:
+            try:
+                answer = self._call(hook, aside)
+                text = json.dumps(
+                    dict(answer or {}) if hook == "get_stats" else {"backlog": answer}, default=_plain
+                )
+                if len(text) > MAX_STATS_BYTES:
+                    raise Refused(f"it returned {len(text):,} bytes of JSON, over the limit of 64 KiB")
+                self._stats[hook] = json.loads(text)
+            except NoAnswerYet:
+                pass
+            except SystemExit:
+                raise
+            except BaseException as error:
+                self._report(hook, error, aside)
+        merged = self._stats.get("get_stats", {}) | self._stats.get("get_backlog", {})
+        return json.dumps(merged) if self._stats else None
 
-    def _report(self, hook: str, error: Exception, aside: bool) -> None:
+    def _report(self, hook: str, error: BaseException, aside: bool) -> None:
         if not aside:
             self._log.error("%s failed\n%s", hook, failures.explain(error))
         elif hook not in self._logged_aside:

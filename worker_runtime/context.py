@@ -46,6 +46,12 @@ class Flag:
         os.close(self._writer)
 
 
+class _LastingLogger(logging.Logger):
+    """`dictConfig` disables the loggers that exist, and would silence every hook's traceback."""
+
+    disabled = property(lambda self: False, lambda self, value: None)
+
+
 class Context:
     def __init__(self, name: str, replica: int, state_dir: str, incarnation: int) -> None:
         self.name, self.replica = name, replica
@@ -53,14 +59,16 @@ class Context:
         self.settings: dict[str, Any] = {}
         self.options: dict[str, Any] = {}
         self.stopping = Flag()
-        self.runner = Runner()
-        self.transport: Transport = Connection(state_dir, incarnation, self.runner.in_hook_task)
+        self.runner = Runner(self.log)
+        self.transport: Transport = Connection(state_dir, incarnation, self.runner.hook_awaits_this_task)
         self.worker: Worker | None = None
         self.program_pid: int | None = None
 
     @cached_property
     def log(self) -> logging.Logger:
-        return logging.getLogger(f"mop.worker.{self.name}")
+        logger = logging.getLogger(f"mop.worker.{self.name}")
+        logger.__class__ = _LastingLogger
+        return logger
 
     @cached_property
     def client(self) -> Client:

@@ -4,9 +4,10 @@
 class Error(Exception):
     """The base of all MOP's errors."""
 
-    def wire_arguments(self) -> tuple[object, ...]:
-        """What it takes to make this error again in another process."""
-        return self.args
+    run_id: str | None = None
+    """From `routes.start`: the run, which may have been stored all the same."""
+    run_ids: list[str] | None = None
+    """The same, from `routes.start_many`."""
 
 
 class Timeout(Error):
@@ -41,7 +42,7 @@ class RemoteError(Error):
         self.message, self.traceback = message, traceback
 
     def __str__(self) -> str:
-        return f"{self.message}\n\n{self.traceback}".rstrip()
+        return f"{self.message}\n\n{self.traceback}" if "\n" in self.traceback else self.message
 
 
 class Deadlock(Error):
@@ -50,3 +51,36 @@ class Deadlock(Error):
 
 class CircuitOpen(Error):
     """A circuit breaker is refusing calls."""
+
+
+class RouteFailed(RemoteError):
+    """A run has failed for good. `step_id` names the step, and `error` is what it raised."""
+
+    def __init__(self, run_id: str, step_id: str, error: str, traceback: str = "") -> None:
+        super().__init__(f"run {run_id} failed at step {step_id}: {error}", traceback)
+        self.run_id, self.step_id, self.error = run_id, step_id, error
+        self.args = run_id, step_id, error, traceback
+
+
+class Abort(Error):
+    """Raise this in a step to fail its run at once, with no further attempt."""
+
+
+class Requeue(Error):
+    """Raise this in a step to have it run again later, without spending an attempt."""
+
+
+for _public in (
+    Error,
+    Timeout,
+    Unavailable,
+    NotFound,
+    Invalid,
+    RemoteError,
+    Deadlock,
+    CircuitOpen,
+    RouteFailed,
+    Abort,
+    Requeue,
+):
+    _public.__module__ = "mop"  # as tracebacks should name them

@@ -50,6 +50,8 @@ class Pump:
         self._began: dict[int, float] = {}
         self._counting, self._counted = threading.Lock(), threading.Event()
         self._counts: list[Any] = [0, 0, 0, 0.0]
+        self._errors_in_a_row, self._last_error = 0, ""
+        self._poll_failed = False
         self._ended = threading.Event()
         self._reporter = threading.Thread(target=self.report_counts, name="mop-counts", daemon=True)
 
@@ -82,8 +84,9 @@ class Pump:
                     self._handle(event)
                     pause = _FIRST_PAUSE
                     continue
-                if not polled:
-                    self._count(0, 0, 1, 0.0)
+                if not polled or self._poll_failed:
+                    self._count(0, 0, int(not polled), 0.0)
+                self._poll_failed = not polled
                 self._here.stopping.wait(pause)
                 pause = min(pause * 2, _LONGEST_WHEN_EMPTY if polled else _LONGEST_WHEN_FAILING)
         except BaseException as error:  # or the process would look well, with a thread missing
@@ -99,6 +102,7 @@ class Pump:
         try:
             return True, self._runner.call_from_thread(hook, *event)
         except Exception as error:
+            self._last_error = failures.summarize(error)
             try:
                 self._runner.call_from_thread(self._handle_error, event[0] if event else None, error)
             except Exception as second:
@@ -107,6 +111,7 @@ class Pump:
 
     def _count(self, *more: float) -> None:
         with self._counting:
+            self._errors_in_a_row = self._errors_in_a_row + 1 if more[2] else 0
             self._counts = [count + extra for count, extra in zip(self._counts, more, strict=True)]
         if not self._counted.is_set():
             self._counted.set()
@@ -119,6 +124,7 @@ class Pump:
             last = self._ended.wait(_REPORT_EVERY)
             with self._counting:
                 counts, self._counts = self._counts, [0, 0, 0, 0.0]
+            counts += [self._errors_in_a_row, self._last_error]
             with contextlib.suppress(Error):
                 self._here.transport.request(
                     requests.CountEvents(self._here.name, self._here.replica, *counts)

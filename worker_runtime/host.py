@@ -7,10 +7,10 @@ from typing import Any
 
 from ipc import calls, codec
 from ipc.wire import Message
-from worker_runtime import arguments, failures, loader, marks, values
+from worker_runtime import arguments, checks, failures, loader, marks, values
 from worker_runtime.checks import Checker
 from worker_runtime.context import Context
-from worker_runtime.errors import Invalid
+from worker_runtime.errors import Abort, Invalid, Requeue
 from worker_runtime.event_worker import EventWorker, Pump
 from worker_runtime.runner import enter_user_code
 from worker_runtime.worker import AGAIN, Worker, bound, create
@@ -21,7 +21,7 @@ class Host:
         self.context, self.runner = here, here.runner
         self._kind: type[Worker] = Worker
         self._methods: dict[str, Callable[..., Any]] = {}
-        self._checker = Checker(self.runner, here.log, None, None)
+        self._checker = Checker(self.runner, here.log, {}, 0)
         self._pump: Pump | None = None
         self._initialized = self._in_long_call = False
         # The text names a hook whose failure is logged here; the parent reports the others.
@@ -31,6 +31,7 @@ class Host:
             calls.Start: (self._start, None),
             calls.Work: (self._work, "do_work"),
             calls.Action: (self._action, None),
+            calls.Step: (self._step, None),
             calls.Event: (self._event, None),
             calls.Check: (lambda request: self._check(aside=False), "the health check"),
             calls.Stop: (self._stop, "stop"),
@@ -69,6 +70,7 @@ class Host:
             is_event_worker=issubclass(kind, EventWorker),
             actions=[arguments.describe(kind, name) for name, _ in marks.marked(kind, marks.ActionMark)],
             subscriptions=[(name, *mark) for name, mark in marks.marked(kind, marks.Subscription)],
+            steps=[(name, mark.name or name, *mark[1:]) for name, mark in marks.marked(kind, marks.StepMark)],
         )
 
     def call_handler(self, method: str, topic: str, value: bytes) -> None:
@@ -79,6 +81,22 @@ class Host:
         finally:
             marks.event_in_progress.reset(token)
 
+    def call_step(self, request: calls.Step) -> bytes | None:
+        token = marks.step_in_progress.set(marks.Step(*request[2:]))
+        try:
+            payload = _or_abort("payload", values.decode, request.payload)
+            result = self.runner.call(self._method(request.method), payload)
+        finally:
+            marks.step_in_progress.reset(token)
+        return None if result is None else _or_abort("result", values.encode, result)
+
+    def _step(self, request: calls.Step) -> Message:
+        try:
+            return calls.Result(self.call_step(request))
+        except (Abort, Requeue) as error:
+            verdict = "abort" if isinstance(error, Abort) else "requeue"
+            return calls.Failed(failures.summarize(error), failures.format_traceback(error), verdict=verdict)
+
     def _import(self, request: calls.Describe) -> Message:
         self.context.settings = codec.decode(request.settings)
         return self.describe(enter_user_code(loader.load_attribute, request.target), request.options)
@@ -86,12 +104,10 @@ class Host:
     def _initialize(self, request: calls.Initialize) -> Message:
         self.context.options = codec.decode(request.options)
         worker = enter_user_code(create, self._kind, self.context)
-        is_healthy, get_stats = (
-            self._method(name) if loader.overrides(self._kind, name) else None
-            for name in ("is_healthy", "get_stats")
-        )
-        backlog = self._method("get_backlog") if isinstance(worker, EventWorker) else None
-        self._checker = Checker(self.runner, self.context.log, is_healthy, get_stats, backlog)
+        hooks = {name: self._method(name) for name in checks.HOOKS[:2] if loader.overrides(self._kind, name)}
+        if isinstance(worker, EventWorker):
+            hooks["get_backlog"] = self._method("get_backlog")
+        self._checker = Checker(self.runner, self.context.log, hooks, self.context.options["health_interval"])
         self.runner.call(self._method("initialize"))
         self._initialized = True
         return calls.Done()
@@ -119,23 +135,27 @@ class Host:
                 given = arguments.convert(method, given, from_text=request.form == "text")
         except Invalid as error:
             return calls.Declined("Invalid", f"{self.context.name}.{request.name}: {error}")
-        return calls.Result(values.encode(self.runner.call(method, **given)))
+        result = self.runner.call(method, **given)
+        try:
+            return calls.Result(values.encode(result))
+        except Invalid as error:
+            return calls.Declined("RemoteError", f"the result of {self.context.name}.{request.name}: {error}")
 
     def _event(self, request: calls.Event) -> Message:
         reply: Message = calls.Done()
         for method in request.methods:
             try:
                 self.call_handler(method, request.topic, request.value)
-            except Exception as error:
+            except SystemExit:
+                raise
+            except BaseException as error:
                 self.context.log.error("%s failed on %s\n%s", method, request.topic, failures.explain(error))
                 reply = calls.Failed(failures.summarize(error))
         return reply
 
     def _check(self, *, aside: bool) -> calls.Checked:
-        limit = self.context.options.get("work_timeout")
-        if self._pump and limit and self._pump.longest_call() > limit:
-            return calls.Checked(False, f"process_event ran for longer than {limit:g}s", timed_out=True)
-        return self._checker.check(aside=aside)
+        checked = self._checker.check(aside=aside)
+        return checked._replace(longest_event=self._pump.longest_call()) if self._pump else checked
 
     def _stop(self, request: calls.Stop) -> Message:
         self.context.stopping.set()
@@ -152,3 +172,11 @@ class Host:
             assert self.context.worker is not None
             self._methods[name] = bound(self.context.worker, name)
         return self._methods[name]
+
+
+def _or_abort(what: str, convert: Callable[[Any], Any], value: Any) -> Any:
+    """Another attempt would only repeat the step's effects."""
+    try:
+        return convert(value)
+    except Invalid as error:
+        raise Abort(f"the step's {what} cannot be passed on: {error}") from None

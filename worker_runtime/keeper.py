@@ -13,8 +13,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ipc import calls
 from ipc import link as messages
-from ipc.channels import lane_paths
+from ipc.channels import Requester, lane_paths
 from ipc.link import Link
 from worker_runtime import forking, leash, linux, process, signals, stacks
 
@@ -43,7 +44,7 @@ class Keeper:
         self._link, self._launch, self._output = link, launch, output
         self._grace = launch.grace
         self._kill_at: float | None = None
-        self._stopping = self._worker_exited = False
+        self._stopping = self._worker_exited = self._listening = self._orphaned = False
         self._signalled: set[int] = set()
 
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -116,7 +117,9 @@ class Keeper:
         if not notes:
             del self._readers[self._leash.fileno()]
         if leash.LISTENING in notes:
+            self._listening = True
             self._link.send(messages.Listening())
+            self._call_stop()
         if not self._stopping and (signal.SIGTERM in notes or signal.SIGINT in notes):
             leash.write(self._leash, leash.STOPPING)
             self._link.send(messages.Signalled())
@@ -135,9 +138,18 @@ class Keeper:
         # With no reader, a `print` in `stop` would block.
         self._readers[self._output] = lambda: self._discard(self._output)
         self._terminate(at_once=False)
-        leash.write(self._leash, leash.ORPHANED)
+        self._orphaned = True
+        self._call_stop()
         if self._kill_at is None:
             self._kill_at = time.monotonic() + self._grace
+
+    def _call_stop(self) -> None:
+        """Make the parent's last call for it."""
+        if self._orphaned and self._listening and not self._worker_exited:
+            with contextlib.suppress(OSError):
+                folder = linux.short_path(linux.open_folder(self._launch.state_dir))
+                self._lane = Requester(lane_paths(folder, self._launch.incarnation)[0])
+                self._lane.send(calls.Stop())
 
     def _terminate(self, at_once: bool) -> None:
         if self._stopping or self._worker_exited:

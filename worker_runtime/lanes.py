@@ -4,7 +4,7 @@ import os
 import socket
 
 from ipc import calls
-from ipc.channels import Replier, Requester
+from ipc.channels import Replier
 from worker_runtime import leash, output, stacks
 from worker_runtime.host import Host
 
@@ -26,9 +26,7 @@ def serve_lifecycle(host: Host, lane: Replier) -> None:
         output.exit_because(host.context.log if os.getpid() == pid else None, request_to_exit)
 
 
-def serve_health(
-    host: Host, lane: Replier, to_keeper: socket.socket, dumps: int, lifecycle_path: str
-) -> None:
+def serve_health(host: Host, lane: Replier, to_keeper: socket.socket, dumps: int) -> None:
     try:
         while True:
             if lane.wait(to_keeper.fileno()):
@@ -40,11 +38,7 @@ def serve_health(
                 stacks.write_tasks(host.runner.loop, dumps)
             if leash.STOPPING in notes:
                 host.context.stopping.set()
-            if not notes or leash.ORPHANED in notes:
-                break
+            if not notes:
+                return
     except SystemExit as request_to_exit:
         output.exit_because(host.context.log, request_to_exit)
-    # The parent has died, so make its last call for it. The lane must stay open until it is delivered.
-    own_lane = Requester(lifecycle_path)
-    own_lane.send(calls.Stop())
-    own_lane.receive()

@@ -61,6 +61,15 @@ def short_path(descriptor: int) -> str:
     return f"/proc/self/fd/{descriptor}"
 
 
+@contextlib.contextmanager
+def short_name(folder: str) -> Iterator[str]:
+    descriptor = open_folder(folder)
+    try:
+        yield short_path(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def open_folder(path: str) -> int:
     return os.open(path, os.O_PATH | os.O_DIRECTORY)
 

@@ -110,6 +110,7 @@ def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
             yield f"{where} would never be called; name it do_work"
     arities = {name: 0 for name in ("__init__", *HOOKS) if overrides(kind, name)}
     arities |= {name: 1 for name, _ in marks.marked(kind, marks.Subscription)}
+    arities |= {name: 1 for name, _ in marks.marked(kind, marks.StepMark)}
     if issubclass(kind, EventWorker):
         arities |= _EVENT_HOOKS
         for name in ("poll_event", "process_event"):

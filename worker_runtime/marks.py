@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 from worker_runtime import values
 from worker_runtime.errors import Error, Invalid
+from worker_runtime.route import check_name
+from worker_runtime.values import Duration
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _Mark = TypeVar("_Mark")
@@ -22,12 +24,34 @@ class Subscription(NamedTuple):
     broadcast: bool
 
 
+class StepMark(NamedTuple):
+    name: str | None
+    attempts: int
+    timeout: float | None
+    backoff: float
+
+
+class Step(NamedTuple):
+    run_id: str
+    route: str
+    step_id: str
+    attempt: int
+
+    @property
+    def key(self) -> str:
+        """The same for every attempt and repeat of this step of this run: an idempotency key."""
+        import hashlib
+
+        return hashlib.sha256(f"{self.step_id}\0{self.run_id}".encode()).hexdigest()[:32]
+
+
 class Event(NamedTuple):
     topic: str
     value: Any
 
 
 event_in_progress: ContextVar[Event] = ContextVar("event")
+step_in_progress: ContextVar[Step] = ContextVar("step")
 
 
 def _marker(mark: object) -> Callable[[_Method], _Method]:
@@ -59,6 +83,42 @@ def on(topic: str, *, broadcast: bool = False) -> Callable[[_Method], _Method]:
     if callable(topic):
         raise Invalid('mop.on needs a topic, as in @mop.on("order.created")')
     return _marker(Subscription(values.name("topic", topic), bool(broadcast)))
+
+
+@overload
+def step(method: _Method, /) -> _Method: ...
+@overload
+def step(
+    *, name: str | None = None, attempts: int = 10, timeout: Duration | None = None, backoff: Duration = 1
+) -> Callable[[_Method], _Method]: ...
+def step(
+    method: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    attempts: int = 10,
+    timeout: Duration | None = None,
+    backoff: Duration = 1,
+) -> Any:
+    """Offer a method as a step of routes. It takes the payload, and returns the next one or None."""
+    if method is not None and not callable(method):
+        raise Invalid(f"to name a step, write @mop.step(name={method!r})")
+    if type(attempts) is not int or attempts < 1:
+        raise Invalid(f"attempts must be a whole number from 1, not {attempts!r}")
+    if (seconds := values.seconds("timeout", timeout)) == 0:
+        raise Invalid("timeout must be more than 0")
+    pause = values.seconds("backoff", backoff) or 0.0
+    marker: Callable[[Any], Any] = _marker(
+        StepMark(name and check_name("step", name), attempts, seconds, pause)
+    )
+    return marker if method is None else marker(method)
+
+
+def current_step() -> Step:
+    """The step that is running, with its `run_id`, `route`, `step_id`, `attempt` and `key`."""
+    if (found := step_in_progress.get(None)) is None:
+        raise Error("mop.current_step() works only inside a method marked @mop.step")
+    return found
 
 
 def current_event() -> Event:

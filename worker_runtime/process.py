@@ -50,7 +50,7 @@ def serve_worker(
     lifecycle_path, health_path = lane_paths(folder, launch.incarnation)
     lifecycle, health = Replier(lifecycle_path), Replier(health_path)
     leash.write(to_keeper, leash.LISTENING)
-    arguments = (host, health, to_keeper, dumps, lifecycle_path)
+    arguments = (host, health, to_keeper, dumps)
     threading.Thread(target=serve_health, args=arguments, name="mop-health", daemon=True).start()
 
     serve_lifecycle(host, lifecycle)

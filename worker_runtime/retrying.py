@@ -36,9 +36,8 @@ def retry(
             pause: float = min(longest, first * 2 ** min(attempt - 1, 64) * random.uniform(1, 1.5))
             name = getattr(function, "__name__", "the call")
             message = "%s failed, attempt %d of %d: %s"
-            logging.getLogger("mop.retry").warning(
-                message, name, attempt, attempts, failures.summarize(error)
-            )
+            log = here.log if (here := context.active_or_none()) else logging.getLogger("mop.retry")
+            log.warning(message, name, attempt, attempts, failures.summarize(error))
             return pause
 
         def call(*arguments: Any, **keywords: Any) -> Any:

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
+import logging
+import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
+
+from worker_runtime import failures
 
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
 _SIDE_PATIENCE = 0.02
+_TIME_TO_AWAIT_A_TASK = 1.0
+_hook_call: contextvars.ContextVar[object] = contextvars.ContextVar("hook call")
 
 
 class NoAnswerYet(Exception):
-    """The event loop has not got round to an async hook that the side thread asked for."""
+    """A hook that the side thread asked for has not ended. `stuck_for` is 0 if it may not have had a turn."""
+
+    def __init__(self, stuck_for: float) -> None:
+        self.stuck_for = stuck_for
 
 
 def enter_user_code(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -28,24 +39,39 @@ async def _await(awaitable: Awaitable[Any]) -> Any:
 
 
 class Runner:
-    def __init__(self) -> None:
+    def __init__(self, log: logging.Logger) -> None:
+        self._log, self._hook_call = log, object()
         self._runner: asyncio.Runner | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
         self._hook_task: asyncio.Task[Any] | None = None
-        self._asked_aside: dict[Callable[[], Any], Future[Any]] = {}
+        self._asked_aside: dict[Callable[[], Any], tuple[Future[Any], float]] = {}
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         result = enter_user_code(function, *arguments, **keywords)
         if hasattr(type(result), "__await__"):
             loop = self._own_loop()
-            self._hook_task = loop.create_task(_await(result))
+            self._hook_call = object()
+            inherited = contextvars.copy_context()
+            inherited.run(_hook_call.set, self._hook_call)
+            self._hook_task = loop.create_task(_await(result), context=inherited)
             return enter_user_code(loop.run_until_complete, self._hook_task)
         return result
 
-    def in_hook_task(self) -> bool:
+    def hook_awaits_this_task(self) -> bool:
+        """Directly, or through gather, wait_for or a TaskGroup, which all leave a callback on the task."""
         import asyncio
 
-        return asyncio.current_task() is self._hook_task
+        task = asyncio.current_task()
+        if self._hook_task is None or self._hook_task.done() or _hook_call.get(None) is not self._hook_call:
+            return False
+        callbacks = [
+            getattr(callback, "func", callback) for callback, _ in getattr(task, "_callbacks", None) or ()
+        ]
+        return task is self._hook_task or any(
+            getattr(callback, "__name__", "") == "task_wakeup"
+            or str(callback.__module__).startswith("asyncio")
+            for callback in callbacks
+        )
 
     def prepare_for(self, *functions: Callable[..., Any]) -> None:
         """Other threads are about to call these, so start the loop if any is async."""
@@ -69,28 +95,71 @@ class Runner:
                 self.loop.run_until_complete(self.loop.run_in_executor(None, thread.join))
             thread.join()
 
-    def call_aside(self, function: Callable[[], Any]) -> Any:
+    def call_aside(self, function: Callable[[], Any], *, may_block: bool) -> Any:
         """Call a hook from the side thread, while the main thread is inside another."""
-        pending = self._asked_aside.pop(function, None)
-        if pending is None:
-            result = enter_user_code(function)
-            if not hasattr(type(result), "__await__"):
-                return result
-            import asyncio
-
-            if self.loop is None or not self.loop.is_running():
-                return enter_user_code(asyncio.run, _await(result))
-            pending = asyncio.run_coroutine_threadsafe(_await(result), self.loop)
+        pending, since = self._asked_aside.pop(function, (None, time.monotonic()))
+        if pending is None and may_block and not inspect.iscoroutinefunction(function):
+            return self._call_beside_loop(function)
+        pending = pending or self._begin_aside(function)
         try:
             pending.exception(_SIDE_PATIENCE)
         except TimeoutError:
-            self._asked_aside[function] = pending  # the next check collects it
-            raise NoAnswerYet from None
+            self._asked_aside[function] = pending, since  # the next check collects it
+            raise NoAnswerYet(0 if self._loop_is_blocked() else time.monotonic() - since) from None
         return pending.result()
+
+    def _begin_aside(self, function: Callable[[], Any]) -> Future[Any]:
+        from concurrent.futures import Future
+
+        future: Future[Any] = Future()
+
+        def answer_aside() -> None:
+            future.set_running_or_notify_cancel()
+            try:
+                future.set_result(self._call_beside_loop(function))
+            except BaseException as error:
+                future.set_exception(error)
+
+        if self.loop and self.loop.is_running() and inspect.iscoroutinefunction(function):
+            return sys.modules["asyncio"].run_coroutine_threadsafe(function(), self.loop)  # type: ignore[no-any-return]
+        threading.Thread(target=answer_aside, daemon=True).start()
+        return future
+
+    def _call_beside_loop(self, function: Callable[[], Any]) -> Any:
+        result = enter_user_code(function)
+        if hasattr(type(result), "__await__"):  # the worker's own loop stands still during a sync call
+            import asyncio
+
+            return enter_user_code(asyncio.run, _await(result))
+        return result
+
+    def _loop_is_blocked(self) -> bool:
+        if self.loop is None or not self.loop.is_running():
+            return False
+        turned = threading.Event()
+        self.loop.call_soon_threadsafe(turned.set)
+        return not turned.wait(_SIDE_PATIENCE)
+
+    def _watched_task(self, loop: Any, coroutine: Any, **options: Any) -> Any:
+        """asyncio reports a failed task only when it is collected, and one kept on `self` never is."""
+
+        def report(task: Any) -> None:
+            if getattr(task, "_log_traceback", False):
+                self._log.error(
+                    "a task failed, and nothing awaited it\n%s", failures.explain(task.exception())
+                )
+
+        def ended(task: Any) -> None:
+            if getattr(task, "_log_traceback", False):
+                loop.call_later(_TIME_TO_AWAIT_A_TASK, report, task)
+
+        task = sys.modules["asyncio"].Task(coroutine, loop=loop, **options)
+        task.add_done_callback(ended)
+        return task
 
     def forget_side_calls(self) -> None:
         while self._asked_aside:
-            self._asked_aside.popitem()[1].cancel()
+            self._asked_aside.popitem()[1][0].cancel()
 
     def run_tasks(self, descriptor: int) -> None:
         """Keep the worker's tasks going until `descriptor` is readable."""
@@ -112,5 +181,6 @@ class Runner:
         if self.loop is None:
             self._runner = asyncio.Runner()
             self.loop = self._runner.get_loop()
+            self.loop.set_task_factory(self._watched_task)
         asyncio.set_event_loop(self.loop)  # an `asyncio.run` in a sync hook unsets it
         return self.loop

@@ -19,7 +19,11 @@ _RUNTIME = os.path.dirname(__file__)
 # faulthandler writes the main thread last, and this is that thread's outermost frame.
 _END = b'"<string>", line 1 in <module>\n'
 _MOST_TASKS = 50
-_RUNTIME_LOOPS = ("serve_worker", "serve_health", "pump_events", "report_counts")
+_WRAPPER, _OF_A_PROGRAM = (
+    b"/mop/builtins/command.py",
+    "It runs another program, which has no Python stacks here.",
+)
+_RUNTIME_LOOPS = ("serve_worker", "serve_health", "pump_events", "report_counts", "answer_aside")
 _IDLE = "Main thread: idle, in none of the worker's code."
 _IN_EVENT_LOOP = "Main thread: waiting in the event loop."
 _Frame = tuple[str, int, str]
@@ -40,10 +44,10 @@ def capture(pid: int, dumps: int, ask_for_tasks: Callable[[], None]) -> str:
     frozen = linux.is_stopped(pid)
     signals.send([pid], linux.STACK_SIGNAL, signal.SIGCONT)
     dump = _read_until(dumps, _END)
-    text = _readable(dump)
+    text = _OF_A_PROGRAM if _WRAPPER in dump else _readable(dump)
     if _IN_EVENT_LOOP in text:  # a coroutine that waits is on no thread's stack
         ask_for_tasks()
-        tasks = _read_until(dumps, b"\0").decode("ascii", "replace").split("\n\n")
+        tasks = _read_until(dumps, b"\0").rstrip(b"\0").decode("ascii", "replace").split("\n\n")
         text = "\n".join([text, *(_format("Task", _frames(task)) for task in tasks if _frames(task))])
     if frozen:
         signals.send([pid], signal.SIGSTOP)

@@ -30,9 +30,11 @@ class Job(Worker):
 
     def do_work(self) -> None:
         command = self.settings["command"]
-        status = _start(command, self.settings["env"]).wait()
-        if status and not self.stopping:
-            raise Refused(f"{command[0]} {describe_exit(status)}")
+        program = _start(command, self.settings["env"], process_group=0)
+        os.waitid(os.P_PID, program.pid, os.WEXITED | os.WNOWAIT)  # unreaped, it keeps the group's id ours
+        os.killpg(program.pid, signal.SIGTERM)  # or what each run leaves behind would pile up
+        if status := program.wait():
+            raise Refused(f"{command[0]} {describe_exit(status)}{', during a stop' * self.stopping}")
 
 
 class Service(Worker):

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from mop.cli import call, control, inspect, lifecycle
+from mop.cli import call, control, inspect, lifecycle, routes
 
 
 class _Commands(click.Group):
@@ -36,6 +36,7 @@ for module in (lifecycle, inspect, control, call):
     for command in vars(module).values():
         if isinstance(command, click.Command) and command.callback.__module__ == module.__name__:
             cli.add_command(command)
+cli.add_command(routes.routes)
 
 
 def main() -> None:

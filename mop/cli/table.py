@@ -39,6 +39,7 @@ def render_status(status: dict[str, Any]) -> str:
         paint(row, fg="red") if worker["problem"] else row for row, worker in zip(rows, workers, strict=True)
     ]
     notes = [f"{_name(worker)}: {note}" for worker in workers for note in _notes(worker)]
+    notes += route_notes(status) if status["state"] == "RUNNING" else []
     if not status["bus"]["connected"]:
         notes.append("the bus is not connected to Redis")
     if status["log_lines_dropped"]:
@@ -90,3 +91,34 @@ def _notes(worker: dict[str, Any]) -> Iterator[str]:
                 yield f"breaker {name} is {breaker['state']}, after {breaker['failures']} failures"
         if worker["events"] and worker["events"]["dropped"]:
             yield f"{worker['events']['dropped']:,} events were dropped"
+
+
+def route_notes(status: dict[str, Any]) -> Iterator[str]:
+    if status["broker"]["problem"]:
+        yield f"routes cannot go on: {status['broker']['problem']}"
+    for name, step in status["steps"].items():
+        if not step["consumers"]:
+            yield f"the step {name} has no consumer; {step['waiting']:,} runs wait for one"
+        if step["failed"]:
+            yield f"{step['failed']:,} runs have failed at the step {name}; see `mop routes failed`"
+
+
+def render_routes(status: dict[str, Any]) -> str:
+    def row(route: str, item: dict[str, str]) -> list[object]:
+        if "route" in item:
+            return [route, f"route {item['route']}", item["mode"], *[None] * 4]
+        step = status["steps"][item["step"]]
+        return [
+            route,
+            item["step"],
+            item.get("mode"),
+            *map(step.get, ("worker", "waiting", "running", "failed")),
+        ]
+
+    rows = [row(route, item) for route, items in status["routes"].items() for item in items]
+    rows += [row("-", {"step": step}) for step in status["steps"].keys() - {one[1] for one in rows}]
+    if not rows:
+        return "There are no routes, and no worker offers a step."
+    table = columns(("ROUTE", "STEP", "MODE", "WORKER", "WAITING", "RUNNING", "FAILED"), rows)
+    notes = list(map(printable, route_notes(status)))
+    return "\n".join([*table, "", *notes] if notes else table)

@@ -11,6 +11,7 @@ from typing import Any
 from mop.config import file, values
 from mop.config.built_in import BUILT_IN_READERS
 from mop.config.file import ConfigError
+from mop.config.routes import Broker, Item, read_broker, read_routes
 from mop.config.tables import Parser, Reader, raw
 from mop.config.workers import OPTIONS, WorkerConfig, read_worker
 from mop.core.policy import HealthPolicy
@@ -25,7 +26,7 @@ _KEYS: dict[str, Parser] = {
     "log_level": values.log_level,
     "log_format": values.one_of("text", "json"),
 }
-_TABLES = dict.fromkeys(("workers", "health", "bus", *BUILT_IN_READERS), raw)
+_TABLES = dict.fromkeys(("workers", "health", "bus", "broker", "routes", *BUILT_IN_READERS), raw)
 _HEALTH: dict[str, Parser] = {"interval": values.positive_duration, "threshold": values.at_least(1)}
 _BUS = {"url": values.url("redis", "rediss", "unix")}
 _MISPLACED = dict.fromkeys(("target", "command", *OPTIONS), "belongs under a [workers.NAME] line")
@@ -46,6 +47,8 @@ class Config:
     shutdown_timeout: float | None = None
     log_level: int = logging.INFO
     log_format: str = "text"
+    broker: Broker = field(default_factory=Broker)
+    routes: dict[str, list[Item]] = field(default_factory=dict)
     bus_url: str | None = field(default=None, repr=False)
 
     @property
@@ -53,7 +56,11 @@ class Config:
         return file.folder_of(self.path)
 
     def private_values(self) -> list[object]:
-        return [self.bus_url, *([worker.settings, worker.env] for worker in self.workers.values())]
+        return [
+            self.bus_url,
+            self.broker.urls,
+            *([worker.settings, worker.env] for worker in self.workers.values()),
+        ]
 
 
 def load(path: str) -> Config:
@@ -75,6 +82,10 @@ def from_document(document: dict[str, Any], path: str) -> Config:
     if "bus" in tables:
         found["bus_url"] = reader.table("bus", tables["bus"], _BUS).get("url")
         _check_server(reader, "bus", document, module="redis", extra="redis")
+    if "broker" in tables:
+        found["broker"] = read_broker(reader, tables["broker"], found.get("name", ""))
+        _check_server(reader, "broker", document, module="pika", extra="rabbitmq")
+    found["routes"] = read_routes(reader, tables.get("routes", {}))
     _check_shadowing(reader, folder)
     if reader.mistakes:
         raise ConfigError(path, reader.mistakes)

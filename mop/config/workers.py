@@ -136,10 +136,16 @@ def _command_settings(reader: Reader, path: str, found: dict[str, Any], schedule
         _check_program(reader, join(path, "command"), found["command"][0], found.get("env", {}))
     if "settings" in found:
         reader.note(join(path, "settings"), "a command cannot read settings; use env or its arguments")
+    if scheduled and "max_memory" in found:
+        reader.note(
+            join(path, "max_memory"), "applies between cycles, when a scheduled program is not running"
+        )
     probe = None
     if "probe" in found:
         where, before = join(path, "probe"), len(reader.mistakes)
         probe = reader.table(where, found["probe"], _PROBES)
+        if "command" in probe:
+            _check_program(reader, join(where, "command"), probe["command"][0], found.get("env", {}))
         if len(probe) != 1 and len(reader.mistakes) == before:
             reader.note(where, "needs exactly one of tcp, http and command")
         if scheduled:

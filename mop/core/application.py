@@ -41,7 +41,7 @@ class Application:
     ) -> None:
         self.state = State.INITIALIZING
         self.groups: dict[str, Group] = {}
-        self.finished = False
+        self.finished = self._mistaken = False
         self._around = Surroundings(health, emit, random)
         self._announce = announce
         self._monitoring_errors = 0
@@ -53,6 +53,8 @@ class Application:
 
     @property
     def exit_status(self) -> int:
+        if self._mistaken:
+            return 2
         return int(self.state is State.ERROR or self._around.killed or bool(self._around.lost_critical))
 
     def replicas(self) -> Iterator[Replica]:
@@ -89,9 +91,10 @@ class Application:
         if self._move(State.DRAINING, why):
             self._around.draining = True
 
-    def fail(self, why: str) -> None:
+    def fail(self, why: str, *, mistaken: bool = False) -> None:
+        """`mistaken` if the configuration is at fault."""
         if self._move(State.ERROR, why):
-            self._around.draining = True
+            self._around.draining, self._mistaken = True, mistaken
 
     def kill_all(self, now: float) -> None:
         for replica in self.replicas():

@@ -95,6 +95,7 @@ class Replica:
 
     def _new_process(self) -> None:
         self.call, self.health = None, Health()
+        self.event: Call | None = None
         self._cycles = 0
         self._alive = self._killed = self._signalled = self._check_due = self._asked_aside = False
 
@@ -238,10 +239,21 @@ class Replica:
         if not aside:
             self._continue(now)
 
-    def timed_out(self, now: float, detail: str) -> None:
-        """The process itself reports work that is past `work_timeout`."""
-        if self.phase is Phase.RUNNING:
-            self._fail(now, Cause(Reason.TIMEOUT, detail))
+    def count_cycles(self, now: float, count: int) -> None:
+        """Cycles that ran on the worker's own threads."""
+        self._cycles += count
+        if self.free:
+            self._recycle(now, 0)
+
+    def event_in_progress(self, now: float, age: float) -> None:
+        """The age of the oldest call on an EventWorker's threads, which the parent does not see begin."""
+        began, limit = now - age, self.policy.work_timeout
+        if not age or not self.event or abs(self.event.began - began) > self._around.health.interval / 2:
+            self.event = Call("process_event", began) if age else None
+        if self.phase is Phase.RUNNING and limit and age > limit:
+            self._fail(
+                now, Cause(Reason.TIMEOUT, f"process_event ran for longer than {format_duration(limit)}")
+            )
 
     def health_round(self, now: float, *, computing: bool, memory: int = 0) -> None:
         if self.phase is not Phase.RUNNING or not self.policy.enabled or self._signalled:

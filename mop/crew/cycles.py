@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import Any
 
-from ipc import calls
+from ipc import calls, requests
 from mop.core.replica import Group
 from mop.crew.crew import Crew
 from mop.crew.driver import Driver
@@ -48,6 +48,21 @@ class Cycles:
         due = driver.replica.next_cycle
         return None if due is None else time.time() + max(0, due - self._crew.loop.now)
 
+    def count_events(self, report: requests.CountEvents) -> None:
+        """An EventWorker's events are its cycles."""
+        for driver in self._crew.drivers(report.worker)[report.replica :][:1]:
+            was_failing = driver.history.failing
+            driver.history.count_events(time.time(), report)
+            driver.replica.count_cycles(self._crew.loop.now, report.events)
+            if not was_failing:
+                self._flag_if_failing(driver)
+
+    def _flag_if_failing(self, driver: Driver) -> None:
+        if driver.history.failing and driver.process:
+            driver.process.catch_up()
+            message = f"its last {FAILING_AFTER} cycles raised, most recently {driver.history.last_error}"
+            driver.report.event(logging.WARNING, "worker_failing", message)
+
     def review(self) -> None:
         """The wall clock may have jumped."""
         for timetable in self._timetables.values():
@@ -68,10 +83,8 @@ class Cycles:
         error = reply.error if isinstance(reply, calls.Failed) else None
         driver.history.count_cycle(time.time(), reply.seconds, error)
         driver.replica.cycle_ended(self._crew.loop.now, again=isinstance(reply, calls.Done) and reply.again)
-        if driver.history.errors_in_a_row == FAILING_AFTER and driver.process:
-            driver.process.catch_up()
-            message = f"its last {FAILING_AFTER} cycles raised, most recently {error}"
-            driver.report.event(logging.WARNING, "worker_failing", message)
+        if driver.history.errors_in_a_row == FAILING_AFTER:
+            self._flag_if_failing(driver)
         self._release(driver, slot)
 
     def _lost(self, driver: Driver, slot: int | None, loss: Loss) -> None:

@@ -14,7 +14,7 @@ from mop.config.workers import OPTIONS, WorkerConfig
 from mop.core.effects import Cause, Do
 from mop.core.replica import Phase, Replica
 from mop.crew.history import History
-from mop.crew.jobs import Job, Loss
+from mop.crew.jobs import Job, Loss, Pause
 from mop.crew.reports import Reporter
 from mop.crew.vitals import Vitals
 from mop.logs.journal import Origin
@@ -23,6 +23,9 @@ from worker_runtime.units import format_duration
 
 if TYPE_CHECKING:
     from mop.crew.crew import Crew
+
+
+_PAUSE = 0.05
 
 
 def describe_request(worker: WorkerConfig) -> calls.Describe:
@@ -41,7 +44,8 @@ class Driver:
         self.incarnation = 0
         self._program_pid: int | None = None
         self._turn = 0
-        self._was_running = self._killed = False
+        self._was_running = self._killed = self.began_too_large = False
+        self._pause = self._loop.timer(self.feed)
         self._timer = self._loop.timer(lambda: replica.on_time(self._loop.now))
 
     @property
@@ -76,7 +80,6 @@ class Driver:
                 policy = self.replica.policy
                 options = {
                     "health_interval": self._crew.config.health.interval,
-                    "work_timeout": policy.work_timeout,
                     "concurrency": policy.concurrency if policy.enabled else 0,
                 }
                 process.ask(calls.Initialize(codec.encode(options)), self._on_step)
@@ -101,7 +104,12 @@ class Driver:
             return
         for offset in range(1, len(sources) + 1):
             turn = (self._turn + offset) % len(sources)
-            if job := sources[turn].take(self):
+            job = sources[turn].take(self)
+            if isinstance(job, Pause):
+                self._turn = turn - 1
+                self._pause.after(_PAUSE)
+                return
+            if job:
                 self._turn, self.job = turn, job
                 replica.begin_call(self._loop.now, job.label, job.timeout, is_cycle=job.is_cycle)
                 self.process.ask(job.request, self._on_job_reply)
@@ -122,6 +130,10 @@ class Driver:
         if self.history.first_started is None:
             self.history.first_started = self._loop.now
         self.vitals.begin(self.pid, self._loop.now)
+        self.began_too_large = self.memory_to_watch() > (self.replica.policy.max_memory or 0)
+        if self.began_too_large:
+            message = "it is over max_memory as soon as it has started, so it is replaced after every call"
+            self.report.event(logging.WARNING, "worker_too_large", message)
         if self.process:
             self.process.catch_up()
         self.report.started(self.pid, cause)
@@ -158,8 +170,7 @@ class Driver:
             reply = calls.Checked(False, f"the check raised {reply.error}")
         if reply.stats is not None:
             self.history.own_stats = reply.stats
-        if reply.timed_out:
-            self.replica.timed_out(self._loop.now, reply.detail)
+        self.replica.event_in_progress(self._loop.now, reply.longest_event)
         self.replica.check_answered(self._loop.now, reply.healthy, reply.detail, aside=aside)
 
     def _on_job_reply(self, reply: Message) -> None:
@@ -200,7 +211,8 @@ class Driver:
         if job:
             cause = replica.cause
             requested = stopping and (cause is None or cause.planned)
-            job.on_loss(Loss(cause.detail if cause and not requested else f"the process {how}", requested))
+            detail = cause.detail if cause and not requested else f"the process {how}"
+            job.on_loss(Loss(detail, requested, stacks or self.report.stack_of_this_process))
 
     def on_gone(self) -> None:
         self._crew.carry_out_effects()  # those still waiting are about this process, not the next

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ipc.jsonable import jsonable
+from ipc.requests import CountEvents
 
 KEPT_RESTARTS = 20
 KEPT_LINES = 200
@@ -61,12 +62,13 @@ class History:
         if error:
             self.errors, self.last_error = self.errors + 1, error
 
-    def count_events(self, time: float, events: int, processed: int, errors: int, seconds: float) -> None:
-        self.executions += events
-        self.processed += processed
-        self.errors += errors
-        self.seconds += seconds
-        self.last_execution = time if events else self.last_execution
+    def count_events(self, time: float, report: CountEvents) -> None:
+        self.executions += report.events
+        self.processed += report.processed
+        self.errors += report.errors
+        self.seconds += report.seconds
+        self.errors_in_a_row, self.last_error = report.errors_in_a_row, report.last_error
+        self.last_execution = time if report.events else self.last_execution
 
     def add_restart(self, restart: Restart) -> None:
         self.restart_counts[restart.reason] += 1

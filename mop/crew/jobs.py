@@ -17,6 +17,11 @@ class Loss(NamedTuple):
     detail: str
     requested: bool
     """It was being stopped on purpose, so the job is not to blame."""
+    stack: str = ""
+
+
+class Pause:
+    """Work from this source is on its way, so the replica keeps its turn for a moment."""
 
 
 class Job(NamedTuple):
@@ -29,4 +34,4 @@ class Job(NamedTuple):
 
 
 class Source(Protocol):
-    def take(self, driver: Driver) -> Job | None: ...
+    def take(self, driver: Driver) -> Job | Pause | None: ...

@@ -11,8 +11,9 @@ from worker_runtime.units import format_duration
 
 
 def overdue_call(driver: Driver, now: float) -> Call | None:
-    call, limit = driver.replica.call, driver.replica.policy.busy_timeout
-    return call if driver.job and call and 0 < limit < now - call.began else None
+    call = driver.replica.call if driver.job else driver.replica.event
+    limit = driver.replica.policy.busy_timeout
+    return call if call and 0 < limit < now - call.began else None
 
 
 class Monitor:
@@ -45,7 +46,8 @@ class Monitor:
             return
         driver.vitals.sample_cpu(driver.pid, now)
         computing = replica.health.silent_since is not None and driver.vitals.computed_since_watched(pid)
-        replica.health_round(now, computing=computing, memory=driver.memory_to_watch())
+        memory = 0 if driver.began_too_large else driver.memory_to_watch()
+        replica.health_round(now, computing=computing, memory=memory)
         call = overdue_call(driver, now)
         if call and self._flagged.get(driver) is not call:
             self._flagged[driver] = call

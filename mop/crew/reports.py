@@ -18,6 +18,10 @@ class Reporter:
     def event(self, level: int, name: str, message: str, **fields: object) -> None:
         self._journal.event(level, name, message, self._origin, **fields)
 
+    @property
+    def stack_of_this_process(self) -> str:
+        return (self._open_restart and self._open_restart.stack) or ""
+
     def launched(self) -> None:
         self._open_restart = self._exit = self._pid = None
 
@@ -60,7 +64,7 @@ class Reporter:
             publish(cause.traceback)
 
     def killed(self, why: str, stack: str) -> None:
-        told = self._open_restart and self._open_restart.stack == stack
+        told = stack == self.stack_of_this_process
         self.event(logging.ERROR, "worker_killed", why if told else f"{why}\n{stack}".rstrip())
 
     def _complete(self) -> None:

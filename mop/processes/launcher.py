@@ -50,7 +50,7 @@ class _Server:
         """Takes over the descriptors. If the server has died, their closing tells their other ends."""
         self._waiting.append(descriptors)
         if len(self._waiting) == 1 and not self._send_waiting():
-            self._loop.watch(self._requests.fileno(), self._send_waiting, write=True)
+            self._loop.watch(self._requests.fileno(), self._send_waiting, read=False, write=True)
 
     def _send_waiting(self) -> bool:
         while self._waiting:

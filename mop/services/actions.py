@@ -46,7 +46,7 @@ class _Queue:
         while self.calls:
             call = self.calls.popleft()
             self._bytes -= len(call.request.arguments)
-            if call.request.deadline > time.monotonic():
+            if call.caller.waiting and call.request.deadline > time.monotonic():
                 return call
         return None
 

@@ -1,19 +1,20 @@
 """Opens the parent's services and joins them to one another."""
 
-import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from ipc import requests
-from ipc.channels import SERVICE_SOCKET, ChannelError, flush_and_close_all
+from ipc.stream import SERVICE_SOCKET
 from mop.crew.crew import Crew
 from mop.crew.cycles import Cycles
 from mop.crew.monitor import Monitor
 from mop.crew.timetable import Arbiter
+from mop.routes.service import Routes
 from mop.services.actions import Actions
 from mop.services.bus import Bus, MemoryBus
 from mop.services.events import Events
 from mop.services.inspection import Inspection
-from mop.services.server import Caller, ServiceServer
+from mop.services.server import ServiceServer
 from mop.services.spaces import Spaces
 from mop.services.steering import Steering
 from mop.services.waits import Waits
@@ -23,11 +24,13 @@ from mop.state.folder import StateError, StateFolder
 _PATIENCE_WITH_THE_DISK = 10.0
 
 
-def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> None:
+def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Callable[[], bool]:
+    """Returns a function to call once the workers have stopped, until it says that all is stored."""
     database = Database(crew.loop, folder.path)
     closing.callback(database.close, _PATIENCE_WITH_THE_DISK)
     server = _open_server(crew, folder, closing)
     events = Events(crew)
+    closing.callback(events.report_undelivered)
     inspection = Inspection(server, crew, database.instance)
     bus, arbiter = _open_bus(crew, database.instance, inspection, events)
     closing.callback(bus.close)
@@ -36,27 +39,37 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> None:
     spaces = Spaces(server, database, bus.serve, crew.journal.secrets)
     cycles = Cycles(crew, database, arbiter)
     closing.callback(cycles.close)
-    steering = Steering(server, crew, events, database.instance)
+    waits = Waits(crew)
+    steering = Steering(server, crew, events, waits, database.instance)
     closing.callback(steering.close)
 
-    def count_events(request: requests.CountEvents, caller: Caller) -> None:
-        for driver in crew.drivers(request.worker)[request.replica :][:1]:
-            driver.history.count_events(time.time(), *request[2:])
+    def check_folder() -> None:
+        if folder.was_removed():
+            crew.application.fail(f"the state folder {folder.path} was removed")
 
-    server.handle(requests.CountEvents, count_events)
-    crew.sources += [Actions(server, crew, Waits(crew)), cycles, events]
-    inspection.details += [bus.details]
+    server.handle(requests.CountEvents, lambda request, caller: cycles.count_events(request))
+    routes = Routes(server, crew, database, events, waits)
+    crew.sources += [Actions(server, crew, waits), cycles, events, routes.dispatch]
+    inspection.obstacles += [lambda: routes.engine.problem]
+    inspection.details += [bus.details, routes.details]
     inspection.replica_details += [cycles.details, events.details, spaces.details]
-    Monitor(crew).each_round += [cycles.review, crew.journal.report_drops, events.report_drops, bus.announce]
+    Monitor(crew).each_round += [
+        cycles.review,
+        crew.journal.report_drops,
+        events.report_drops,
+        bus.announce,
+        routes.each_round,
+        check_folder,
+    ]
+    return routes.engine.finish
 
 
 def _open_server(crew: Crew, folder: StateFolder, closing: ExitStack) -> ServiceServer:
     try:
         server = ServiceServer(crew.loop, f"{folder.short_path}/{SERVICE_SOCKET}")
-    except ChannelError as error:
+    except OSError as error:
         raise StateError(f"cannot make a Unix socket in {folder.path}: {error.strerror}") from None
     closing.callback(folder.remove_sockets)
-    closing.callback(flush_and_close_all)
     closing.callback(server.close)
     return server
 

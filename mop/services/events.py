@@ -84,6 +84,14 @@ class Events:
                     logging.WARNING, "events_dropped", message, Origin(worker), count=fresh
                 )
 
+    def report_undelivered(self) -> None:
+        for worker, mailbox in self._mailboxes.items():
+            if left := mailbox.waiting(0):
+                message = f"{left:,} were still waiting when it stopped"
+                self._crew.journal.event(
+                    logging.WARNING, "events_dropped", message, Origin(worker), count=left
+                )
+
     def _handled(self, origin: Origin, reply: Message) -> None:
         if isinstance(reply, calls.Failed):
             self._errors[origin] += 1

@@ -25,6 +25,8 @@ class Inspection:
         self.replica_details: list[Callable[[Driver], dict[str, Any]]] = []
         self.details: list[Callable[[], dict[str, Any]]] = []
         """What other services add to each replica's entry, and to the whole."""
+        self.obstacles: list[Callable[[], object]] = []
+        """While any of these is true, the application is not ready."""
         server.handle(requests.GetStatus, lambda request, caller: self.status())
         server.handle(requests.GetHealth, self._health)
         server.handle(requests.GetRestarts, self._restarts)
@@ -119,7 +121,9 @@ class Inspection:
         return {
             "state": application.state.value,
             "healthy": application.healthy(now),
-            "ready": application.state is State.RUNNING and serving,
+            "ready": application.state is State.RUNNING
+            and serving
+            and not any(obstacle() for obstacle in self.obstacles),
             "unwell": unwell,
         }
 

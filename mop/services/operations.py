@@ -64,4 +64,9 @@ def _compare_and_set(table: Table, request: requests.CompareAndSet) -> bool:
 
 def _equal(one: bytes | None, other: bytes | None) -> bool:
     """Equal dicts and sets may be encoded in different orders."""
-    return one == other or (one is not None and other is not None and bool(decode(one) == decode(other)))
+    if one == other or one is None or other is None:
+        return one == other
+    try:
+        return bool(decode(one) == decode(other))
+    except ArithmeticError:  # a signalling NaN
+        return False

@@ -1,87 +1,136 @@
 """The service lane: takes requests, checks their shape, and hands each to its handler."""
 
+import socket
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 
-from ipc.channels import Server
-from ipc.wire import pack_plain, unpack_plain
+from ipc.stream import MAX_REQUEST_BYTES, Reader, Writer
+from ipc.wire import plain_packer, unpack_plain
 from mop.loop import Loop
 from worker_runtime.errors import Error, Refused
 
-_Request = TypeVar("_Request")
-_MOST_PER_TURN = 64  # then heartbeats get theirs
+MAX_UNREAD_BYTES = 256 * 1024 * 1024
+_OUT_OF_DESCRIPTORS_PAUSE = 0.1
 
 LATER = object()
 """Returned by a handler that will answer through its Caller."""
 
+_Request = TypeVar("_Request")
+_Envelope = tuple[int, int | None, str, list[Any]]
+_pack = plain_packer()
+
+
+class _Peer:
+    def __init__(
+        self, loop: Loop, connection: socket.socket, serve: Callable[["_Peer", bytes], None]
+    ) -> None:
+        self._loop, self._connection, self._serve = loop, connection, serve
+        connection.setblocking(False)
+        self._reader, self._writer = (
+            Reader(connection, MAX_REQUEST_BYTES),
+            Writer(connection, self._on_backlog),
+        )
+        self.gone = False
+        self._on_backlog(False)
+
+    def send(self, data: bytes) -> None:
+        try:
+            if not self.gone:
+                self._writer.write(data)
+        except OSError:
+            self._close()
+        if len(self._writer.unsent) > MAX_UNREAD_BYTES:
+            self._close()
+
+    def _on_backlog(self, waiting: bool) -> None:
+        """A client that does not read its answers is not heard meanwhile."""
+        callback = self._flush if waiting else self._read
+        self._loop.watch(self._connection.fileno(), callback, read=not waiting, write=waiting)
+
+    def _flush(self) -> None:
+        try:
+            self._writer.flush()
+        except OSError:
+            self._close()
+
+    def _read(self) -> None:
+        try:
+            requests = self._reader.read()
+        except BlockingIOError:
+            return
+        except OSError:
+            self._close()
+            return
+        for request in requests:
+            self._serve(self, request)
+
+    def _close(self) -> None:
+        if not self.gone:
+            self.gone = True
+            self._loop.forget(self._connection.fileno())
+            self._connection.close()
+            self._writer.unsent.clear()
+
 
 class Caller:
-    """`incarnation` is set when the request comes from inside the call that this process is serving."""
+    """`incarnation` is set when the request holds up the call that this process is serving."""
 
-    __slots__ = ("_address", "_id", "_server", "answered", "incarnation")
+    __slots__ = ("_answered", "_id", "_peer", "incarnation")
 
-    def __init__(
-        self, server: "ServiceServer", address: bytes, id: int | None, incarnation: int | None
-    ) -> None:
-        self._server, self._address, self._id, self.incarnation = server, address, id, incarnation
-        self.answered = False
+    def __init__(self, peer: _Peer, id: int | None, incarnation: int | None) -> None:
+        self._peer, self._id, self.incarnation, self._answered = peer, id, incarnation, False
+
+    @property
+    def waiting(self) -> bool:
+        return not (self._answered or self._peer.gone)
 
     def answer(self, result: object = None) -> None:
-        self._reply(None, result)
+        self._answered = True
+        self._peer.send(_pack((self._id, None, result)))
 
     def refuse(self, error: Error) -> None:
-        self._reply(type(error).__name__, error.wire_arguments())
-
-    def _reply(self, error: str | None, result: object) -> None:
-        self.answered = True
-        self._server.send(self._address, pack_plain((self._id, error, result)))
+        self._answered = True
+        self._peer.send(_pack((self._id, type(error).__name__, error.args)))
 
 
 class ServiceServer:
     def __init__(self, loop: Loop, path: str) -> None:
-        self._loop, self._channel = loop, Server(path)
+        self._loop = loop
         self._handlers: dict[str, tuple[type, Callable[[Any, Caller], object]]] = {}
-        self._serving = False
-        loop.watch(self._channel.fileno(), self._serve)
-        loop.soon(self._serve)
+        self._listener = socket.create_server(path, family=socket.AF_UNIX, backlog=4096)
+        self._listener.setblocking(False)
+        self._listen()
 
     def handle(self, kind: type[_Request], handler: Callable[[_Request, Caller], object]) -> None:
         self._handlers[kind.__name__] = kind, handler
 
-    def send(self, address: bytes, data: bytes) -> None:
-        self._channel.send(address, data)
-        if not self._serving and self._channel.readable():
-            self._loop.soon(self._serve)
-
     def close(self) -> None:
-        self._loop.forget(self._channel.fileno())
-        self._channel.close()
+        self._loop.forget(self._listener.fileno())
+        self._listener.close()
 
-    def _serve(self) -> None:
-        self._serving, more = True, True
+    def _listen(self) -> None:
+        self._loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
         try:
-            for _ in range(_MOST_PER_TURN):
-                if not (more := self._channel.readable()):
-                    break
-                self._dispatch(*self._channel.receive())
-        finally:
-            self._serving = False
-            if more:
-                self._loop.soon(self._serve)
+            _Peer(self._loop, self._listener.accept()[0], self._serve)
+        except OSError:  # the listener stays readable, and must not spin the loop
+            self._loop.forget(self._listener.fileno())
+            self._loop.timer(self._listen).after(_OUT_OF_DESCRIPTORS_PAUSE)
 
-    def _dispatch(self, address: bytes, data: bytes) -> None:
+    def _serve(self, peer: _Peer, data: bytes) -> None:
         request_id = None
         try:
-            request_id, incarnation, name, fields = msgspec.convert(unpack_plain(data), _ENVELOPE)
+            request_id, incarnation, name, fields = msgspec.convert(unpack_plain(data), _Envelope)
             kind, handler = self._handlers[name]
             request: Any = msgspec.convert(fields, kind, builtin_types=(bytes,))
         except (ValueError, TypeError, KeyError) as error:
             refusal = Refused(f"MOP cannot read this request ({type(error).__name__}: {str(error)[:200]})")
-            Caller(self, address, request_id, None).refuse(refusal)
+            Caller(peer, request_id, None).refuse(refusal)
             return
-        caller = Caller(self, address, request_id, incarnation)
+        caller = Caller(peer, request_id, incarnation)
         try:
             if (result := handler(request, caller)) is not LATER:
                 caller.answer(result)
@@ -89,7 +138,4 @@ class ServiceServer:
             caller.refuse(error)
         except Exception as error:
             caller.refuse(Error(f"MOP failed on this request: {type(error).__name__}; see its log"))
-            raise
-
-
-_ENVELOPE = tuple[int, int | None, str, list[Any]]
+            self._loop.report(error)

@@ -1,6 +1,7 @@
 """Changes that an operator or a worker asks for. Each worker's changes run one after another."""
 
 import logging
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,7 +15,8 @@ from mop.core.replica import Phase, Replica
 from mop.crew.crew import Crew
 from mop.services.events import Events
 from mop.services.server import LATER, Caller, ServiceServer
-from worker_runtime.errors import Error, Invalid, Refused, Unavailable
+from mop.services.waits import Waits
+from worker_runtime.errors import Deadlock, Error, Invalid, Refused, Unavailable
 from worker_runtime.values import decode
 
 MAX_WAITING_CHANGES = 100
@@ -30,7 +32,10 @@ class _Change(NamedTuple):
 
 
 class Steering:
-    def __init__(self, server: ServiceServer, crew: Crew, events: Events, instance: str) -> None:
+    def __init__(
+        self, server: ServiceServer, crew: Crew, events: Events, waits: Waits, instance: str
+    ) -> None:
+        self._waits = waits
         self._crew, self._application, self._instance = crew, crew.application, instance
         self._changes: dict[str, deque[_Change]] = {}
         self._awaiting_the_end: deque[Caller] = deque(maxlen=MAX_WAITING_CHANGES)
@@ -54,6 +59,9 @@ class Steering:
         if asker and asker.name == worker:  # it cannot stop while it waits for the answer
             self.begin(worker, steps, lambda: None, self.log_failure)
             return None
+        replicas = self._waits.servers_of(worker)
+        if not self._waits.begin(caller, math.inf, lambda: [[replica] for replica in replicas]):
+            raise Deadlock(f"{worker} cannot stop, since it is waiting on this caller")
         self.begin(worker, steps, caller.answer, caller.refuse)
         return LATER
 

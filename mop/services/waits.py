@@ -38,7 +38,7 @@ class Waits:
         self._waits = {
             waiter: wait
             for waiter, wait in self._waits.items()
-            if not wait.caller.answered and wait.deadline > now and waiter.call is wait.during
+            if wait.caller.waiting and wait.deadline > now and waiter.call is wait.during
         }
         self._waits[replica] = _Wait(caller, replica.call, deadline, needs)
         if is_stuck(replica, {waiter: wait.needs() for waiter, wait in self._waits.items()}):

@@ -5,7 +5,7 @@ import fcntl
 import os
 import stat
 
-from ipc.channels import SOCKETS_FOLDER
+from ipc.stream import SOCKETS_FOLDER
 from worker_runtime import linux
 
 
@@ -62,6 +62,10 @@ class StateFolder:
             return False
         self.remove_sockets()
         return True
+
+    def was_removed(self) -> bool:
+        """Its lock would then keep no second MOP out."""
+        return os.fstat(self._own_lock).st_nlink == 0
 
     def remove_sockets(self) -> None:
         with contextlib.suppress(FileNotFoundError):

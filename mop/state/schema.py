@@ -10,5 +10,13 @@ MIGRATIONS = [
     CREATE TABLE running_slots (worker TEXT, slot INTEGER, PRIMARY KEY (worker, slot)) WITHOUT ROWID;
     CREATE TABLE entries (space TEXT, key BLOB, expires REAL, value BLOB NOT NULL, PRIMARY KEY (space, key));
     CREATE INDEX expiring ON entries (expires) WHERE expires IS NOT NULL;
+    CREATE TABLE runs (
+        row INTEGER PRIMARY KEY, id TEXT NOT NULL, status TEXT NOT NULL, step TEXT, position INTEGER,
+        due REAL, ended REAL, error TEXT NOT NULL, traceback TEXT NOT NULL, message BLOB NOT NULL
+    );
+    CREATE INDEX runs_by_id ON runs (id);
+    CREATE INDEX queued_runs ON runs (step, position) WHERE position NOT NULL;
+    CREATE INDEX delayed_runs ON runs (due) WHERE due NOT NULL;
+    CREATE INDEX ended_runs ON runs (status, ended) WHERE ended NOT NULL;
     """,
 ]

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipc import calls, requests
 from ipc.wire import Message
@@ -16,11 +16,17 @@ from mop.crew.history import History
 from mop.services.memory import MemoryTable
 from mop.services.operations import apply
 from worker_runtime import context, marks
-from worker_runtime.client.connection import DEFAULT_TIMEOUT, Then, Transport
+from worker_runtime.client.connection import DEFAULT_TIMEOUT, Steps, Then, Transport, await_steps, run_steps
 from worker_runtime.errors import Deadlock, Invalid, NotFound, Unavailable
 from worker_runtime.host import Host
 from worker_runtime.values import decode, encode
 from worker_runtime.worker import AGAIN
+
+
+class StartedRun(NamedTuple):
+    route: str
+    payload: Any
+    id: str
 
 
 class _LocalTransport:
@@ -32,6 +38,9 @@ class _LocalTransport:
     ) -> Any:
         result = self._serve(request)
         return then(result) if then else result
+
+    def run(self, steps: Steps) -> Any:
+        return run_steps(steps)
 
     @property
     def aio(self) -> Transport:
@@ -47,6 +56,9 @@ class _AsyncLocalTransport(_LocalTransport):
     ) -> Any:
         return super().request(request, timeout, then)
 
+    def run(self, steps: Steps) -> Any:
+        return await_steps(steps)
+
 
 class Harness:
     """Each method makes one call as MOP would, with values copied on the way, and lets exceptions through."""
@@ -60,6 +72,8 @@ class Harness:
         self._history, self._began = History(), time.monotonic()
         self.published: list[marks.Event] = []
         """Every event that the worker has published."""
+        self.started: list[StartedRun] = []
+        """Every run that the worker has started. None of them is carried out."""
         here.transport = _LocalTransport(self._serve)
         self._description = self._host.describe(target, list(OPTIONS))
         try:
@@ -99,7 +113,17 @@ class Harness:
         if action not in [offered["name"] for offered in self._description.actions]:
             raise NotFound(f"{self._here.name} has no action named {action!r}")
         request = calls.Action(action, encode({**(arguments or {}), **keywords}), math.inf, None)
-        return decode(self._host.perform(request).value)
+        if isinstance(reply := self._host.perform(request), calls.Declined):
+            raise Invalid(reply.message)
+        return decode(reply.value)
+
+    def step(self, name: str, payload: object = None, *, attempt: int = 1, run_id: str = "test") -> Any:
+        """Run a step, and return the payload that the next one would get."""
+        methods = {step[1]: step[0] for step in self._description.steps}
+        if name not in methods:
+            raise NotFound(f"{self._here.name} has no step named {name!r}")
+        request = calls.Step(methods[name], encode(payload), run_id, "test", name, attempt)
+        return decode(self._host.call_step(request) or request.payload)
 
     def publish(self, topic: str, value: object = None) -> None:
         """Deliver an event to each of the worker's methods that subscribe to it."""
@@ -110,7 +134,10 @@ class Harness:
             self._host.call_handler(method, topic, encode(value))
 
     def _run(self) -> Iterator["Harness"]:
-        options = {"concurrency": self._policy.concurrency if self._policy.enabled else 0}
+        options = {
+            "health_interval": 0,
+            "concurrency": self._policy.concurrency if self._policy.enabled else 0,
+        }
         try:
             self._host.perform(calls.Initialize(encode(options)))
             self._host.perform(calls.Start())
@@ -122,8 +149,11 @@ class Harness:
         match request:
             case requests.Publish(topic, value):
                 self.published.append(marks.Event(topic, decode(value)))
+            case requests.StartRuns(route, runs):
+                name, known = route if isinstance(route, str) else route[0], {run.id for run in self.started}
+                self.started += [StartedRun(name, decode(data), id) for id, data in runs if id not in known]
             case requests.CountEvents():
-                self._history.count_events(time.time(), *request[2:])
+                self._history.count_events(time.time(), request)
             case requests.CallAction(worker, action, arguments):
                 if stand_in := self._others.get(f"{worker}.{action}"):
                     return encode(stand_in(**decode(arguments)))

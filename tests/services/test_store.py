@@ -7,11 +7,11 @@ import sqlite3
 import msgpack
 import psutil
 import pytest
-import zmq
 from support import need_namespaces
 from support.app import MOP
 
 import mop
+from ipc.stream import Reader, frame
 
 ONE = '[workers.w]\ntarget = "app:W"\n'
 
@@ -156,17 +156,16 @@ def test_malformed_bytes_on_the_socket_are_refused_and_harm_nothing(app):
         [1, [], "GetStatus", []],
         {"a": 1},
     ]
-    messages = [[msgpack.packb(one)] for one in requests] + [[b""], [b"\x91" * 5000], [b"a", b"b", b"c"]]
-    messages += [[chance.randbytes(chance.randint(1, 60))] for _ in range(200)]
-    with contextlib.chdir(app.folder), zmq.Context() as context, context.socket(zmq.DEALER) as peer:
-        peer.rcvtimeo = 30_000
-        peer.connect("ipc://.mop/sockets/mop")
+    messages = [*map(msgpack.packb, requests), b"", b"\x91" * 5000]
+    messages += [chance.randbytes(chance.randint(1, 60)) for _ in range(200)]
+    with contextlib.chdir(app.folder), socket.socket(socket.AF_UNIX) as peer:
+        peer.settimeout(30)
+        peer.connect(".mop/sockets/mop")
         for message in messages:
-            peer.send_multipart(message)
-            assert msgpack.unpackb(peer.recv())[1] is not None, message
-        with socket.socket(socket.AF_UNIX) as raw:
-            raw.connect(".mop/sockets/mop")
-            raw.sendall(chance.randbytes(5000))
+            peer.sendall(frame(message))
+            assert msgpack.unpackb(Reader(peer).read()[0])[1] is not None, message
+        peer.sendall(b"\xff" * 100)
+        assert peer.recv(1) == b"", "a request over the limit ends the connection"
     assert (app.client.shared.get("a"), app.worker("w")["restarts"]) == (1, 0)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, cast
 from ipc import requests
 from worker_runtime import values
 from worker_runtime.client.connection import DEFAULT_TIMEOUT, Transport
+from worker_runtime.client.routes import Routes
 from worker_runtime.client.spaces import Bus, Space, Store
 from worker_runtime.errors import Invalid
 from worker_runtime.values import Duration
@@ -24,6 +25,7 @@ class AsyncClient(Awaitables, Protocol):
     shared: Awaitables
     bus: Awaitables
     store: Awaitables
+    routes: Awaitables
 
 
 def action_request(
@@ -46,6 +48,7 @@ class Client:
         self.shared = Space(transport, requests.SHARED)
         self.bus = Bus(transport)
         self.store = Store(transport, replica)
+        self.routes = Routes(transport)
 
     @cached_property
     def aio(self) -> AsyncClient:
@@ -71,7 +74,9 @@ class Client:
 
     def restart(self, worker: str, force: bool = False) -> None:
         """Replace a worker's replicas one at a time, and return when that is done."""
-        return self._transport.request(requests.Restart(worker, force), None)
+        return self._transport.request(
+            requests.Restart(values.name("worker's name", worker), bool(force)), None
+        )
 
     def shutdown(self) -> None:
         """Begin the ordered stop, without waiting for it."""

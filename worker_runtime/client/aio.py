@@ -6,32 +6,63 @@ from collections.abc import Callable
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-from ipc.channels import DialerState
+from ipc.stream import Writer
 from ipc.wire import Message, unpack_plain
 from worker_runtime.client.connection import (
     DEFAULT_TIMEOUT,
     ENDED,
     Line,
     Then,
+    await_steps,
     outcome,
-    pack_request,
     timed_out,
 )
+from worker_runtime.errors import NotRunning
 
 
 class _SharedLine(Line):
     def __init__(self, state_dir: str) -> None:
         super().__init__(state_dir)
+        self.socket.setblocking(False)
+        self._writer = Writer(self.socket, self._on_backlog)
         self.waiting: dict[int, asyncio.Future[tuple[str | None, Any]]] = {}
-        asyncio.get_running_loop().add_reader(self.dialer.fileno(), self.collect)
+        asyncio.get_running_loop().add_reader(self.socket, self._read)
 
-    def collect(self) -> None:
-        while (state := self.dialer.state()) is DialerState.READABLE:
-            self._answer(*unpack_plain(self.dialer.receive() or b""))
-        if state is DialerState.CLOSED:
-            asyncio.get_running_loop().remove_reader(self.dialer.fileno())
-            for request_id in list(self.waiting):
-                self._answer(request_id, "NotRunning", [ENDED])
+    def send(self, data: bytes) -> bool:
+        try:
+            self._writer.write(data)
+        except OSError:
+            self._end()
+            return False
+        return True
+
+    def _on_backlog(self, waiting: bool) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_writer(self.socket, self._flush) if waiting else loop.remove_writer(self.socket)
+
+    def _flush(self) -> None:
+        try:
+            self._writer.flush()
+        except OSError:
+            self._end()
+
+    def _read(self) -> None:
+        try:
+            for reply in self.reader.read():
+                self._answer(*unpack_plain(reply))
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._end()
+
+    def _end(self) -> None:
+        if self.socket.fileno() >= 0:
+            asyncio.get_running_loop().remove_reader(self.socket)
+            self._on_backlog(False)
+            self._writer.unsent.clear()
+            self.socket.close()
+        for request_id in list(self.waiting):
+            self._answer(request_id, "NotRunning", [ENDED])
 
     def _answer(self, request_id: int, error: str | None, result: Any) -> None:
         if (future := self.waiting.pop(request_id, None)) and not future.done():
@@ -47,17 +78,14 @@ class AsyncConnection:
     async def request(
         self, request: Message, timeout: float | None = DEFAULT_TIMEOUT, then: Then | None = None
     ) -> Any:
-        loop, request_id = asyncio.get_running_loop(), next(self._ids)
-        data = pack_request(request_id, self._caller(), request)
+        loop, request_id, caller = asyncio.get_running_loop(), next(self._ids), self._caller()
         line = self._lines.get(loop)
-        if not (line and line.dialer.connected() and line.dialer.send(data)):
-            if line:
-                line.collect()
+        if not (line and line.send(line.pack(request_id, caller, request))):
             line = self._lines[loop] = _SharedLine(self._state_dir)
-            line.dialer.send(data)
+            if not line.send(line.pack(request_id, caller, request)):
+                raise NotRunning(ENDED)
         reply = line.waiting[request_id] = loop.create_future()
         try:
-            line.collect()
             async with asyncio.timeout(timeout):
                 error, result = await reply
         except TimeoutError:
@@ -65,6 +93,8 @@ class AsyncConnection:
         finally:
             line.waiting.pop(request_id, None)
         return outcome(error, result, then)
+
+    run = staticmethod(await_steps)
 
     @property
     def aio(self) -> Self:

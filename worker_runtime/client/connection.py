@@ -1,22 +1,23 @@
 """Requests to the parent, from any thread or forked process."""
 
-import itertools
 import os
 import socket
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import cached_property
 from typing import Any, Protocol
 
-from ipc.channels import MAX_MESSAGE_BYTES, SERVICE_SOCKET, Dialer, DialerState
-from ipc.wire import Message, pack_plain, unpack_plain
+from ipc.stream import MAX_REQUEST_BYTES, SERVICE_SOCKET, Reader, frame
+from ipc.wire import Message, plain_packer, unpack_plain
 from worker_runtime import errors, linux
 
 DEFAULT_TIMEOUT = 30.0
+_LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
 ENDED = "MOP ended before it answered"
 
 Then = Callable[[Any], Any]
+Steps = Generator[Any, Any, Any]
+"""A sequence of requests: it yields what `request` returns, and is sent each result."""
 
 
 class Transport(Protocol):
@@ -26,17 +27,35 @@ class Transport(Protocol):
         self, request: Message, timeout: float | None = DEFAULT_TIMEOUT, then: Then | None = None
     ) -> Any: ...
 
+    def run(self, steps: Steps) -> Any: ...
+
     @property
     def aio(self) -> "Transport": ...
 
     def close(self) -> None: ...
 
 
-def pack_request(request_id: int, caller: int | None, request: Message) -> bytes:
-    data = pack_plain((request_id, caller, type(request).__name__, request))
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise errors.Invalid(f"the request takes {len(data):,} bytes, over the limit of 32 MiB")
-    return data
+def run_steps(steps: Steps) -> Any:
+    result = None
+    try:
+        while True:
+            result = steps.send(result)
+    except StopIteration as end:
+        return end.value
+
+
+async def await_steps(steps: Steps) -> Any:
+    try:
+        awaitable = next(steps)
+        while True:
+            try:
+                result = await awaitable
+            except errors.Error as error:
+                awaitable = steps.throw(error)
+            else:
+                awaitable = steps.send(result)
+    except StopIteration as end:
+        return end.value
 
 
 def outcome(error: str | None, result: Any, then: Then | None) -> Any:
@@ -51,60 +70,80 @@ def timed_out(request: Message, timeout: float | None) -> errors.Timeout:
 
 
 class Line:
-    """One thread's socket. ZeroMQ connects later, on its own thread, so the folder stays open with it."""
+    """One connection to the parent."""
 
     def __init__(self, state_dir: str) -> None:
-        self._pid = os.getpid()
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.reader, self._pack = Reader(self.socket), plain_packer()
+        self.timeout: float | None = None
+        self.socket.settimeout(None)  # whatever default the application has set
         try:
-            self._folder = linux.open_folder(state_dir)
-            path = f"{linux.short_path(self._folder)}/{SERVICE_SOCKET}"
-            with socket.socket(socket.AF_UNIX) as probe:  # ZeroMQ never says why it cannot connect
-                probe.connect(path)
+            with linux.short_name(state_dir) as folder:
+                self.socket.connect(f"{folder}/{SERVICE_SOCKET}")
         except PermissionError:
             raise errors.Error(f"{state_dir} belongs to another user; run this as that user") from None
         except OSError:
             raise errors.NotRunning(f"MOP is not running (its state folder is {state_dir})") from None
-        self.dialer = Dialer(path)
 
-    def usable(self) -> bool:
-        return self._pid == os.getpid() and self.dialer.connected()
+    def pack(self, request_id: int, caller: int | None, request: Message) -> bytes:
+        data = self._pack((request_id, caller, type(request).__name__, request))
+        if len(data) > _LARGE:
+            self._pack = plain_packer()  # a packer keeps its largest buffer
+            if len(data) > MAX_REQUEST_BYTES:
+                raise errors.Invalid(f"the request takes {len(data):,} bytes, over the limit of 32 MiB")
+        return data
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if hasattr(self, "dialer"):
-            self.dialer.close()
-        if hasattr(self, "_folder"):
-            close(self._folder)
+    def exchange(self, caller: int | None, request: Message, timeout: float | None) -> bytes | None:
+        """The reply, or None if the parent had gone before it could get the request."""
+        if timeout != self.timeout:
+            self.timeout = timeout
+            self.socket.settimeout(None if timeout is None else max(timeout, _SHORTEST_WAIT))
+        try:
+            self.socket.sendall(frame(self.pack(0, caller, request)), socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            return None
+        while not (replies := self.reader.read()):
+            pass
+        return replies[0]
+
+    def __del__(self) -> None:
+        self.socket.close()
 
 
 class Connection:
-    """`occupied` tells whether the current asyncio task is the call that this worker is serving."""
+    """`occupied` tells whether the call that this worker is serving awaits the current asyncio task."""
 
     def __init__(
         self, state_dir: str, incarnation: int | None = None, occupied: Callable[[], bool] = lambda: False
     ) -> None:
         self._state_dir, self._incarnation, self._occupied = state_dir, incarnation, occupied
-        self._main = os.getpid(), threading.main_thread().ident
-        self._local = threading.local()
-        self._ids = itertools.count()
+        self._pid = os.getpid()
+        self._main = threading.main_thread().ident
+        self._idle: list[Line] = []
 
     def request(
         self, request: Message, timeout: float | None = DEFAULT_TIMEOUT, then: Then | None = None
     ) -> Any:
-        request_id = next(self._ids)
-        blocks_the_worker = self._main == (os.getpid(), threading.get_ident())
-        deadline = None if timeout is None else time.monotonic() + timeout
-        dialer = self._send(
-            pack_request(request_id, self._incarnation if blocks_the_worker else None, request)
-        )
-        while True:
-            if (reply := dialer.receive()) is not None:
-                reply_id, error, result = unpack_plain(reply)
-                if reply_id == request_id:  # or it is to an earlier request, whose caller gave up
-                    return outcome(error, result, then)
-            elif dialer.state() is DialerState.CLOSED:
-                raise errors.NotRunning(ENDED)
-            elif deadline is not None and time.monotonic() >= deadline:
-                raise timed_out(request, timeout)
+        if self._pid != os.getpid():
+            self._pid, self._idle, self._incarnation = os.getpid(), [], None
+        caller = self._incarnation if threading.get_ident() == self._main else None
+        reply = None
+        try:
+            while reply is None:  # a line that an exception interrupts is never used again
+                line, fresh = self._take_line()
+                if (reply := line.exchange(caller, request, timeout)) is None and fresh:
+                    raise ConnectionResetError
+        except TimeoutError:
+            line.socket.close()
+            raise timed_out(request, timeout) from None
+        except ConnectionError:
+            raise errors.NotRunning(ENDED) from None
+        if len(self._idle) < _MOST_IDLE_LINES:
+            self._idle.append(line)
+        _, error, result = unpack_plain(reply)
+        return outcome(error, result, then)
+
+    run = staticmethod(run_steps)
 
     @cached_property
     def aio(self) -> Transport:
@@ -113,13 +152,11 @@ class Connection:
         return AsyncConnection(self._state_dir, lambda: self._incarnation if self._occupied() else None)
 
     def close(self) -> None:
-        self._local = threading.local()
+        self._idle = []
         vars(self).pop("aio", None)
 
-    def _send(self, data: bytes) -> Dialer:
-        line: Line | None = getattr(self._local, "line", None)
-        if not (line and line.usable() and line.dialer.send(data)):
-            line = self._local.line = Line(self._state_dir)
-            if not line.dialer.send(data):
-                raise errors.NotRunning(ENDED)
-        return line.dialer
+    def _take_line(self) -> tuple[Line, bool]:
+        try:
+            return self._idle.pop(), False
+        except IndexError:
+            return Line(self._state_dir), True

@@ -4,7 +4,7 @@ import json
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from ipc import requests
+from ipc import codec, requests
 from worker_runtime import values
 from worker_runtime.client.connection import Transport
 from worker_runtime.errors import Invalid
@@ -19,6 +19,10 @@ def _ttl(ttl: Duration | None) -> float | None:
     if (seconds := values.seconds("ttl", ttl)) == 0:
         raise Invalid("ttl must be more than 0, or None to keep the value")
     return seconds
+
+
+def _offset_key(source: str, partition: int | str) -> str:
+    return json.dumps([str(source), str(partition)], ensure_ascii=False)
 
 
 class Space:
@@ -67,16 +71,19 @@ class SavedState(NamedTuple):
     data: Any
 
 
+codec.send_as_tuple(SavedState)
+
+
 class Store(Space):
     def __init__(self, transport: Transport, replica: str | None) -> None:
         super().__init__(transport, requests.STORE)
         self._offsets, self._replica = Space(transport, requests.OFFSETS), replica
 
     def save_offset(self, source: str, partition: int | str, offset: object) -> None:
-        return self._offsets.put(json.dumps([str(source), str(partition)]), offset)
+        return self._offsets.put(_offset_key(source, partition), offset)
 
     def get_offset(self, source: str, partition: int | str, default: Any = None) -> Any:
-        return self._offsets.get(json.dumps([str(source), str(partition)]), default)
+        return self._offsets.get(_offset_key(source, partition), default)
 
     def save_state(self, state: object, data: object = None) -> None:
         """Record where this replica has got to. `mop status` shows it."""

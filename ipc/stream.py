@@ -1,0 +1,72 @@
+"""Length-prefixed frames on a Unix socket: the service lane, and the link to a keeper.
+
+The service lane is a plain socket because a request then costs one wake-up on each side, where ZeroMQ's I/O
+threads add two more, and because each end learns at once that the other has gone.
+"""
+
+import socket
+import struct
+from collections.abc import Callable
+
+MAX_REQUEST_BYTES = 32 * 1024 * 1024
+SOCKETS_FOLDER = "sockets"
+SERVICE_SOCKET = f"{SOCKETS_FOLDER}/mop"
+
+_LENGTH = struct.Struct("!I")
+_READ_BYTES = 64 * 1024
+
+
+def frame(data: bytes) -> bytes:
+    return _LENGTH.pack(len(data)) + data
+
+
+class Reader:
+    def __init__(self, connection: socket.socket, limit: int = 2**32) -> None:
+        self._receive, self._limit = connection.recv, limit
+        self._unread = bytearray()
+
+    def read(self) -> list[bytes]:
+        """The frames that one read completes. Raises ConnectionError at the end, or past the limit."""
+        data = self._receive(_READ_BYTES)
+        if not data:
+            raise ConnectionResetError
+        if not self._unread and len(data) > 4 and _LENGTH.unpack_from(data)[0] == len(data) - 4:
+            return [data[4:]]  # the usual case, worth its own line
+        self._unread += data
+        frames = []
+        while len(self._unread) >= 4:
+            if (length := _LENGTH.unpack_from(self._unread)[0]) > self._limit:
+                raise ConnectionAbortedError
+            if len(self._unread) < 4 + length:
+                break
+            frames.append(bytes(self._unread[4 : 4 + length]))
+            del self._unread[: 4 + length]
+        return frames
+
+
+class Writer:
+    """Never blocks. While `unsent` holds bytes, its owner calls `flush` whenever the socket is writable."""
+
+    def __init__(self, connection: socket.socket, on_backlog: Callable[[bool], None]) -> None:
+        self._send, self._on_backlog = connection.send, on_backlog
+        self.unsent = bytearray()
+
+    def write(self, data: bytes) -> None:
+        data = frame(data)
+        if self.unsent:
+            self.unsent += data
+        elif (sent := self._try(data)) < len(data):
+            self.unsent += memoryview(data)[sent:]
+            self._on_backlog(True)
+
+    def flush(self) -> None:
+        if self.unsent:
+            del self.unsent[: self._try(self.unsent)]
+            if not self.unsent:
+                self._on_backlog(False)
+
+    def _try(self, data: bytes | bytearray) -> int:
+        try:
+            return self._send(data)
+        except BlockingIOError:
+            return 0

@@ -1,0 +1,92 @@
+"""The tables [routes.NAME] and [broker]."""
+
+from dataclasses import dataclass, field
+
+from mop.config import values
+from mop.config.tables import Parser, Reader, join, raw
+from worker_runtime.errors import Error
+from worker_runtime.route import MODES, check_name
+
+Item = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Broker:
+    urls: list[str] = field(default_factory=list, repr=False)
+    namespace: str = ""
+    retention: float = 7 * 86400.0
+    consumer_timeout: float = 1800.0
+
+    @property
+    def margin(self) -> float:
+        """Kept back from `consumer_timeout`, to wait for a replica and to report a step that overran."""
+        return min(60.0, self.consumer_timeout / 4)
+
+    @property
+    def longest_step(self) -> float:
+        return self.consumer_timeout - self.margin
+
+
+def _urls(value: object) -> list[str]:
+    if value == []:
+        raise ValueError("must be a URL, or a list of at least one")
+    return [values.url("amqp", "amqps")(one) for one in (value if isinstance(value, list) else [value])]
+
+
+def _namespace(value: object) -> str:
+    if len((name := values.text(value)).encode()) > 100 or name.startswith("amq."):
+        raise ValueError("must take at most 100 bytes, and not begin with `amq.`")
+    return name
+
+
+_BROKER: dict[str, Parser] = {
+    "url": _urls,
+    "namespace": _namespace,
+    "retention": values.positive_duration,
+    "consumer_timeout": values.positive_duration,
+}
+_ITEM: dict[str, Parser] = {
+    "step": lambda value: check_name("step", value),
+    "route": lambda value: check_name("route", value),
+    "mode": values.one_of(*MODES),
+}
+
+
+def read_broker(reader: Reader, table: object, application: str) -> Broker:
+    if isinstance(table, dict) and "url" in table:
+        table = {"namespace": application.replace("${", "$${") or "mop", **table}
+    found = reader.table("broker", table, _BROKER)
+    return Broker(found.pop("url", []), **found)
+
+
+def read_routes(reader: Reader, table: object) -> dict[str, list[Item]]:
+    if not isinstance(table, dict):
+        reader.note("routes", "give each route a table with its name, written [routes.NAME]")
+        return {}
+    routes = {name: _read_route(reader, join("routes", name), entry) for name, entry in table.items()}
+    if routes:
+        from mop.routes.plan import plan
+
+        for name in filter(routes.get, routes):
+            try:
+                plan(name, routes)
+            except Error as error:
+                reader.note(join("routes", name), error)
+    return routes
+
+
+def _read_route(reader: Reader, path: str, table: object) -> list[Item]:
+    steps = reader.table(path, table, {"steps": raw}).get("steps")
+    if not isinstance(steps, list) or not steps:
+        reader.note(path, 'needs a list of steps, as in steps = ["parse", { step = "load", mode = "sync" }]')
+        return []
+    items: list[Item] = []
+    for index, entry in enumerate(steps):
+        where, written = f"{path}.steps[{index}]", entry if isinstance(entry, dict) else {"step": entry}
+        found = reader.table(where, written, _ITEM)
+        if ("step" in written) == ("route" in written):
+            reader.note(where, "needs either step or route")
+        items += [
+            (kind, found[kind], found.get("mode", "async")) for kind in ("step", "route") if kind in found
+        ]
+    return items

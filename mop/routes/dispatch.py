@@ -1,0 +1,135 @@
+"""Steps as a source of work: hands runs to free replicas, and turns what happens into changes."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from ipc import calls, codec
+from ipc.wire import Message
+from mop.core.replica import Phase
+from mop.crew.crew import Crew
+from mop.crew.driver import Driver
+from mop.crew.jobs import Job, Loss, Pause
+from mop.logs.journal import PARENT, Origin
+from mop.routes import model
+from mop.routes.engine import Delivery, Engine
+from mop.routes.model import Change, Run, Status
+from mop.routes.offers import Offer
+from mop.services.events import Events
+
+
+def _text(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Dispatch:
+    def __init__(self, crew: Crew, events: Events, engine: Callable[[], Engine]) -> None:
+        self._crew, self._events, self._engine = crew, events, engine
+        self.offers: dict[str, Offer] = {}
+        self._steps: dict[str, list[str]] = {}
+        self._running: dict[Delivery, tuple[Offer, Origin]] = {}
+
+    def offer(self, offers: dict[str, Offer]) -> None:
+        self.offers, self._steps = offers, {}
+        for step, offer in offers.items():
+            self._steps.setdefault(offer.worker, []).append(step)
+        for steps in self._steps.values():
+            random.shuffle(steps)  # so that a step that kills MOP is not always first
+
+    def running(self) -> Counter[str]:
+        return Counter(delivery.run.hops[0].step for delivery in self._running)
+
+    def take(self, driver: Driver) -> Job | Pause | None:
+        steps, engine = self._steps.get(driver.name), self._engine()
+        if not steps or not driver.replica.policy.enabled:
+            return None
+        for _ in steps:
+            steps.append(step := steps.pop(0))
+            if delivery := engine.take(step):
+                return self._job(driver, self.offers[step], delivery)
+            if engine.expects(step):
+                steps.insert(0, steps.pop())
+                return Pause()
+        return None
+
+    def overdue(self, delivery: Delivery) -> None:
+        if found := self._running.get(delivery):
+            self._spend(
+                delivery,
+                found[0],
+                "the step outlasted its timeout, and the broker's consumer_timeout was near",
+            )
+
+    def announce_failure(self, change: Change, origin: Origin = PARENT) -> None:
+        run = change.run
+        message = f"run {run.id} of {run.route} failed at {run.hops[0].id}, and is kept: {change.error}"
+        self._crew.journal.event(
+            logging.ERROR, "run_failed", f"{message}\n{change.traceback}".rstrip(), origin, run_id=run.id
+        )
+        self._publish("route.failed", run, run.hops[0].id, self._crew.journal.secrets.mask(change.error))
+
+    def announce_ends(self, change: Change, step_id: str | None) -> None:
+        for one in (change, *change.children):
+            if one.status is Status.DONE and not one.run.lone_step:
+                self._publish("route.finished", one.run, step_id if one is change else None)
+
+    def _job(self, driver: Driver, offer: Offer, delivery: Delivery) -> Job:
+        run, hop = delivery.run, delivery.run.hops[0]
+        self._running[delivery] = offer, driver.origin
+        return Job(
+            calls.Step(offer.method, run.payload, run.id, run.route, hop.id, run.attempt),
+            f"the step {hop.step}",
+            offer.timeout,
+            partial(self._replied, driver, offer, delivery),
+            partial(self._lost, offer, delivery),
+        )
+
+    def _replied(self, driver: Driver, offer: Offer, delivery: Delivery, reply: Message) -> None:
+        run, cause = delivery.run, driver.replica.cause
+        match reply:
+            case calls.Result(value):
+                self._settle(delivery, model.succeed(run, value))
+            case calls.Failed(error, traceback, _, "abort"):
+                self._settle(delivery, model.abort(run, _text(error), _text(traceback)))
+            case calls.Failed(verdict="requeue") if cause and not cause.planned:
+                self._spend(delivery, offer, cause.detail)  # it gave up because it had overrun
+            case calls.Failed(verdict="requeue"):
+                stopping = driver.replica.phase is Phase.STOPPING
+                self._settle(delivery, model.requeue(run, 0 if stopping else offer.patience.backoff))
+            case calls.Failed(error, traceback):
+                self._spend(delivery, offer, error, traceback)
+
+    def _lost(self, offer: Offer, delivery: Delivery, loss: Loss) -> None:
+        if loss.requested:
+            self._settle(delivery, model.interrupt(delivery.run))
+        else:
+            self._spend(delivery, offer, loss.detail, loss.stack)
+
+    def _spend(self, delivery: Delivery, offer: Offer, error: str, traceback: str = "") -> None:
+        self._settle(delivery, model.fail(delivery.run, offer.patience, _text(error), _text(traceback)))
+
+    def _settle(self, delivery: Delivery, change: Change) -> None:
+        if found := self._running.pop(delivery, None):  # or it was overdue, and is settled already
+            self._engine().settle(delivery, change, partial(self._settled, delivery.run, change, *found))
+
+    def _settled(self, before: Run, change: Change, offer: Offer, origin: Origin) -> None:
+        step_id = before.hops[0].id
+        if change.status is Status.FAILED:
+            self.announce_failure(change, origin)
+        elif change.error:
+            attempt = f"attempt {before.attempt} of {offer.patience.attempts}"
+            message = f"{step_id} of run {before.id}, {attempt}: {change.error}"
+            detail = f"\n{change.traceback}".rstrip() if before.attempt == 1 else ""
+            self._crew.journal.event(
+                logging.WARNING, "step_failed", message + detail, origin, run_id=before.id
+            )
+        elif len(change.run.hops) < len(before.hops):
+            self._publish("route.step.finished", change.run, step_id)
+            self.announce_ends(change, step_id)
+
+    def _publish(self, topic: str, run: Run, step_id: str | None, error: str | None = None) -> None:
+        if self._events.has_subscriber(topic):
+            fields = {"route": run.route, "step_id": step_id, "run_id": run.id, "error": error}
+            self._events.deliver(topic, codec.encode_with(fields, "payload", run.payload), local=True)

@@ -1,0 +1,58 @@
+"""Runs, failures and outcomes as bytes: msgpack maps, whose key `v` is the format's version."""
+
+from typing import TypeVar
+
+from msgspec import DecodeError, Struct
+from msgspec.msgpack import Decoder, Encoder
+
+from mop.routes.model import FORMAT, Change, Run, Status
+
+
+class Failure(Struct, frozen=True):
+    """A run in the broker's queue of failures. `message` goes back to `step` when it is retried."""
+
+    v: int
+    id: str
+    step: str
+    error: str
+    traceback: str
+    time: float
+    message: bytes
+
+
+class Outcome(Struct, frozen=True):
+    """News for the instance that started a run."""
+
+    v: int
+    status: Status
+    run: Run
+    error: str
+    traceback: str
+
+    def as_change(self) -> Change:
+        return Change(self.run, self.status, error=self.error, traceback=self.traceback)
+
+
+class Unreadable(ValueError):
+    pass
+
+
+class _Versioned(Struct):
+    v: int
+
+
+_T = TypeVar("_T", Run, Failure, Outcome)
+_DECODERS = {kind: Decoder(kind) for kind in (Run, Failure, Outcome, _Versioned)}
+
+write = Encoder().encode
+
+
+def read(kind: type[_T], data: bytes) -> _T:
+    try:
+        if (version := _DECODERS[_Versioned].decode(data).v) > FORMAT:  # type: ignore[attr-defined]
+            raise Unreadable(f"the message has format {version}, from a newer MOP")
+        found = _DECODERS[kind].decode(data)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Unreadable(f"the message cannot be decoded: {error}") from None
+    assert isinstance(found, kind)
+    return found

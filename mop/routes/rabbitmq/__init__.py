@@ -1,0 +1,1 @@
+"""The engine on RabbitMQ's quorum queues. No other package knows AMQP."""

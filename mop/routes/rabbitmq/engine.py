@@ -1,0 +1,268 @@
+"""Runs as messages. One is acknowledged only after all that follows from it is confirmed."""
+
+import time
+from collections.abc import Callable, Container, Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from mop.config.routes import Broker
+from mop.logs.journal import Journal
+from mop.loop import Loop
+from mop.routes import formats, model
+from mop.routes.engine import Delivery, Failed, Listener, Record, StepCounts
+from mop.routes.formats import Failure, Outcome, Unreadable
+from mop.routes.model import FORMAT, Change, Run, Status
+from mop.routes.rabbitmq import failures
+from mop.routes.rabbitmq.census import Census
+from mop.routes.rabbitmq.intake import Intake, Receipt
+from mop.routes.rabbitmq.ledger import Ledger
+from mop.routes.rabbitmq.link import Finish, Link
+from mop.routes.rabbitmq.queues import Queue, Queues
+from mop.routes.rabbitmq.session import Session
+from mop.routes.rabbitmq.shelf import Shelf
+from mop.state.database import Database
+from worker_runtime.errors import Error
+
+_OUTCOMES_AT_ONCE = 32
+_LONGEST_WAIT_FOR_A_REPLICA = 0.5
+
+_Messages = list[tuple[Queue, bytes]]
+
+
+class RabbitEngine:
+    name = "rabbitmq"
+
+    def __init__(
+        self, loop: Loop, database: Database, journal: Journal, listener: Listener, broker: Broker
+    ) -> None:
+        self._loop, self._listener, self._broker, self._instance = loop, listener, broker, database.instance
+        self._queues, self._ledger = Queues(broker.namespace), Ledger(database, journal, listener)
+        self._link = Link(loop, journal, broker.urls, self._on_session)
+        self._replicas: Mapping[str, int] = {}
+        self._intakes: dict[str, Intake] = {}
+        self._begun: dict[Delivery, float] = {}
+        self._overdue = loop.timer(self._find_overdue)
+        self._starting: dict[str, list[Callable[[], None]]] = {}
+        self._awaited: Container[str] | None = None
+        self._recording = 0
+        self._closed: bool | None = None
+        self._shelf = Shelf(loop, self._link, self._queues)
+        self._census = Census(self._link, self._queues, self._shelf, self._intakes)
+
+    @property
+    def problem(self) -> str | None:
+        return self._link.problem
+
+    def start(self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed) -> None:
+        def publish(new: list[Change], session: Session, finish: Finish) -> None:
+            for change in new:
+                self._ledger.starting(change)
+            messages = [message for change in new for message in self._onward(change)]
+            session.publish(messages, partial(finish, partial(self._ledger.started, new, done, failed)))
+
+        def begin(new: list[Change]) -> None:
+            self._link.request(partial(publish, new), failed) if new else done()
+
+        if fresh:
+            begin(changes)
+            return
+        run_id = changes[0].run.id  # ids are given one at a time
+        if run_id in self._starting:
+            self._starting[run_id].append(partial(self.start, changes, fresh, done, failed))
+            return
+        self._starting[run_id] = []
+        done, failed = partial(self._after_start, run_id, done), partial(self._after_start, run_id, failed)
+        self._ledger.unknown(changes, begin, failed)
+
+    def serve(self, replicas: Mapping[str, int]) -> None:
+        self._replicas = replicas
+        if session := self._link.session:
+            longest_wait = min(_LONGEST_WAIT_FOR_A_REPLICA, self._broker.margin / 4)
+            for step in replicas.keys() - self._intakes.keys():
+                receive = partial(self._receive, step)
+                self._intakes[step] = Intake(
+                    self._loop, session, self._queues.step(step), longest_wait, receive
+                )
+        wanted = self._awaited is None or bool(self._awaited)
+        for step, intake in self._intakes.items():
+            intake.serve(replicas.get(step, 0) * wanted)
+
+    def take(self, step: str) -> Delivery | None:
+        intake = self._intakes.get(step)
+        while intake and (delivery := intake.take()):
+            if self._awaited is not None and delivery.run.id not in self._awaited:
+                self._pass_on(step, delivery.receipt)
+                continue
+            self._begun[delivery] = self._loop.now
+            if self._overdue.due is None:
+                self._find_overdue()
+            return delivery
+        return None
+
+    def expects(self, step: str) -> bool:
+        return step in self._intakes and self._intakes[step].expects()
+
+    def settle(self, delivery: Delivery, change: Change, done: Callable[[], object]) -> None:
+        """If its session was lost, the broker has given the step out again, and this result is void."""
+        receipt, before = delivery.receipt, delivery.run
+        began = self._begun.pop(delivery, 0.0)
+        if intake := self._intakes.get(before.hops[0].step):
+            intake.note_step(self._loop.now - began, delivery.size)
+        released = before.holds_its_caller and not change.run.holds_its_caller
+        news = [one for one in (change, *change.children) if one.status is not Status.RUNNING]
+        news += [change] if released and change.status is Status.RUNNING else []
+
+        def acknowledge() -> None:
+            receipt.session.acknowledge(receipt.tag)
+            done()
+            if change not in news and change.status is Status.RUNNING:
+                self._listener.run_changed(change)
+
+        self._ledger.moved(change)
+        self._send(receipt.session, self._onward(change), news, acknowledge)
+
+    def serve_only(self, awaited: Container[str], run_ids: list[str]) -> None:
+        self._awaited = awaited
+        self.serve(self._replicas)
+
+    def get(self, run_id: str, done: Callable[[Record | None], object], failed: Failed) -> None:
+        def found(record: Record | None) -> None:
+            done(record) if record else self._shelf.find(run_id, done, failed)
+
+        self._ledger.get(run_id, found, failed)
+
+    def list_failed(self, done: Callable[[list[Record]], object], failed: Failed) -> None:
+        self._shelf.latest(done, failed)
+
+    def retry(self, run_id: str | None, done: Callable[[int], object], failed: Failed) -> None:
+        def resend(session: Session, failure: Failure, remove: Callable[[], None]) -> None:
+            run = failures.run_of(failure)
+            if run is None:
+                session.publish([(self._queues.step(failure.step), failure.message)], remove)
+            else:  # the news goes first, or it could overtake that of a second failure
+                change = model.retry(run)
+                self._send(session, [], [change], partial(session.publish, self._onward(change), remove))
+
+        self._shelf.take(
+            lambda failure: bool(failure.step) and run_id in (None, failure.id), resend, done, failed
+        )
+
+    def discard(self, run_id: str, done: Callable[[int], object], failed: Failed) -> None:
+        self._ledger.forget_failed(run_id)
+        self._shelf.take(lambda failure: failure.id == run_id, lambda _, __, remove: remove(), done, failed)
+
+    def counts(self) -> Mapping[str, StepCounts]:
+        return self._census.counts
+
+    def refresh(self, steps: list[str], done: Callable[[], object]) -> None:
+        self._census.refresh(steps, done)
+
+    def finish(self) -> bool:
+        session = self._link.session
+        if self._closed is None and session and not self.problem and session.idle and not self._recording:
+            self._closed = False
+            session.close(partial(setattr, self, "_closed", True))
+        return bool(self._closed or self.problem)
+
+    def _after_start(self, run_id: str, report: Callable[..., object], *error: Error) -> None:
+        report(*error)
+        for start_again in self._starting.pop(run_id):
+            start_again()
+
+    def _onward(self, change: Change) -> _Messages:
+        messages = []
+        for run, status, _, delay, error, traceback in (change, *change.children):
+            if status is Status.DONE:
+                continue
+            step, body = run.hops[0].step, formats.write(run)
+            if status is Status.FAILED:
+                failure = Failure(FORMAT, run.id, step, error, traceback, time.time(), body)
+                messages.append((self._queues.failed, formats.write(failure)))
+            elif delay:
+                messages.append((self._census.note_delay(step, self._queues.delay(step, delay)), body))
+            else:
+                messages.append((self._queues.step(step), body))
+        return messages
+
+    def _send(
+        self, session: Session, messages: _Messages, news: list[Change], then: Callable[[], object]
+    ) -> None:
+        """Publish, and only then tell each run's starter, so that whoever hears of a failure can list it."""
+        if not news:
+            session.publish(messages, then)
+            return
+        change, rest = news[0], partial(self._send, session, [], news[1:], then)
+        if change.run.starter == self._instance:
+            session.publish(messages, partial(self._record, session, change, rest))
+        else:
+            outcome = Outcome(FORMAT, change.status, change.run, change.error, change.traceback)
+            notice = [(self._queues.outcomes(change.run.starter[:100], own=False), formats.write(outcome))]
+            session.publish(messages, partial(session.publish, notice, rest))
+
+    def _record(self, session: Session, change: Change, then: Callable[[], object]) -> None:
+        def recorded() -> None:
+            self._recording -= 1
+            then()
+
+        def try_again(error: Error) -> None:
+            self._loop.timer(partial(self._ledger.record, change, recorded, try_again)).after(1.0)
+
+        self._recording += 1
+        self._ledger.record(change, recorded, try_again)
+
+    def _on_session(self, session: Session | None) -> None:
+        self._intakes.clear()
+        if session:
+            outcomes = self._queues.outcomes(self._instance, own=True)
+            consume = partial(
+                session.consume, outcomes, _OUTCOMES_AT_ONCE, partial(self._hear_outcome, session)
+            )
+            session.declare(self._queues.failed, lambda: None)
+            session.declare(outcomes, consume)
+            self.serve(self._replicas)
+
+    def _hear_outcome(self, session: Session, tag: int, deliveries: int, body: bytes) -> None:
+        acknowledge = partial(session.acknowledge, tag)
+        try:
+            change = formats.read(Outcome, body).as_change()
+        except Unreadable as error:
+            self._shelve(session, failures.unreadable("", body, str(error), time.time()), acknowledge)
+        else:
+            self._ledger.moved(change)
+            self._record(session, change, acknowledge)
+
+    def _receive(self, step: str, receipt: Receipt) -> None:
+        try:
+            run = formats.read(Run, receipt.body)
+            if not run.hops or run.hops[0].step != step:
+                raise Unreadable(f"the message is no run that is at the step {step}")
+        except Unreadable as error:
+            failure = failures.unreadable(step, receipt.body, str(error), time.time())
+            self._shelve(receipt.session, failure, partial(receipt.session.acknowledge, receipt.tag))
+            return
+        delivery = Delivery(run, receipt, len(receipt.body))
+        if hopeless := model.too_many_deaths(replace(run, deaths=run.deaths + receipt.deliveries)):
+            self.settle(delivery, hopeless, partial(self._listener.run_failed_here, hopeless))
+        else:
+            self._intakes[step].hold(delivery)
+            self._listener.step_ready(step)
+
+    def _shelve(self, session: Session, failure: Failure, then: Callable[[], object]) -> None:
+        session.publish([(self._queues.failed, formats.write(failure))], then)
+        self._listener.run_failed_here(failures.as_record(failure).change)
+
+    def _pass_on(self, step: str, receipt: Receipt) -> None:
+        """While stopping, send a run to the back of its queue, to get at an awaited one behind it."""
+
+        def passed() -> None:
+            receipt.session.acknowledge(receipt.tag)
+            self.serve(self._replicas)
+
+        receipt.session.publish([(self._queues.step(step), receipt.body)], passed)
+
+    def _find_overdue(self) -> None:
+        allowed = self._broker.consumer_timeout - self._broker.margin / 2
+        for delivery in [one for one in self._begun if one.since + allowed <= self._loop.now]:
+            self._listener.overdue(delivery)
+        self._overdue.set(min((one.since + allowed for one in self._begun), default=None))

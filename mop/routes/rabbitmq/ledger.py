@@ -1,0 +1,89 @@
+"""This instance's own record of the runs that it started, while the runs themselves are in the broker."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from ipc import codec
+from mop.logs.journal import Journal
+from mop.routes import formats
+from mop.routes.engine import Failed, Listener, Record
+from mop.routes.model import Change, Hop, Status
+from mop.state import runs
+from mop.state.database import Connection, Database
+
+_POSITIONS_KEPT = 10_000
+_NO_PAYLOAD = codec.encode(None)
+
+
+def _write(db: Connection, change: Change, *, only_if_new: bool) -> None:
+    """News may come twice, or before the start is recorded. Nothing undoes `done`."""
+    if change.status is Status.RUNNING:
+        change = change._replace(run=replace(change.run, payload=_NO_PAYLOAD), delay=0.0)
+    found = runs.find(db, change.run.id)
+    if found is None:
+        runs.insert(db, change, formats.write(change.run), None, time.time())
+    elif not only_if_new and found[1] != Status.DONE:
+        runs.update(db, found[0], change, formats.write(change.run), None, time.time())
+
+
+class Ledger:
+    def __init__(self, database: Database, journal: Journal, listener: Listener) -> None:
+        self._database, self._journal, self._listener = database, journal, listener
+        self._positions: dict[str, tuple[Hop, ...]] = {}
+        """Where the latest runs stood when this instance last saw them; enough to spot a deadlock."""
+        database.submit(runs.survey, self._warn_of_embedded_runs, lambda error: None)
+
+    def unknown(self, changes: list[Change], done: Callable[[list[Change]], object], failed: Failed) -> None:
+        self._database.submit(
+            lambda db: [one for one in changes if not runs.find(db, one.run.id)], done, failed
+        )
+
+    def starting(self, change: Change) -> None:
+        self._positions[change.run.id] = change.run.hops
+        if len(self._positions) > _POSITIONS_KEPT:
+            del self._positions[next(iter(self._positions))]
+
+    def started(self, changes: list[Change], done: Callable[[], object], failed: Failed) -> None:
+        def write(db: Connection) -> None:
+            for change in changes:
+                for one in (change, *change.children):
+                    _write(db, one, only_if_new=True)
+
+        self._database.submit(write, lambda _: done(), failed)
+
+    def moved(self, change: Change) -> None:
+        if change.run.id in self._positions:
+            self._positions[change.run.id] = change.run.hops
+
+    def record(self, change: Change, done: Callable[[], object], failed: Failed) -> None:
+        def written(_: None) -> None:
+            self._listener.run_changed(change)
+            done()
+
+        if change.status is not Status.RUNNING:
+            self._positions.pop(change.run.id, None)
+        self._database.submit(partial(_write, change=change, only_if_new=False), written, failed)
+
+    def forget_failed(self, run_id: str) -> None:
+        self._database.submit(partial(runs.delete_failed, run_id=run_id), lambda _: None, lambda error: None)
+
+    def get(self, run_id: str, done: Callable[[Record | None], object], failed: Failed) -> None:
+        def found(record: Record | None) -> None:
+            if record and record.change.status is Status.RUNNING:
+                run, hops = record.change.run, self._positions.get(run_id)
+                if hops and len(hops) <= len(run.hops):
+                    record = Record(record.change._replace(run=replace(run, hops=hops)))
+                else:
+                    record = record._replace(step_known=False)
+            done(record)
+
+        self._database.submit(partial(runs.get, run_id=run_id), found, failed)
+
+    def _warn_of_embedded_runs(self, survey: tuple[list[tuple[str, int]], object, int]) -> None:
+        if waiting := sum(count for _, count in survey[0]):
+            message = f"{waiting:,} runs wait in the state folder, and go on only when broker.url is left out"
+            self._journal.event(logging.WARNING, "runs_stranded", message, count=waiting)

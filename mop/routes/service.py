@@ -1,0 +1,242 @@
+"""Serves the requests about routes, and joins an engine to the workers."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ipc import requests
+from mop.core.application import State
+from mop.core.replica import Replica
+from mop.crew.crew import Crew
+from mop.routes import model, offers, plan
+from mop.routes.dispatch import Dispatch
+from mop.routes.engine import Delivery, Engine, Record, StepCounts
+from mop.routes.model import Change, Status
+from mop.routes.sqlite import SqliteEngine
+from mop.routes.waiters import Waiters, unknown_run
+from mop.services.events import Events
+from mop.services.server import LATER, Caller, ServiceServer
+from mop.services.waits import Waits
+from mop.state import runs
+from mop.state.database import Database
+from worker_runtime.errors import NotFound
+
+_PRUNE_EVERY = 60.0
+_MOST_BUILT_STEPS = 200
+
+
+class Routes:
+    def __init__(
+        self, server: ServiceServer, crew: Crew, database: Database, events: Events, waits: Waits
+    ) -> None:
+        self._crew, self._database, self._waits = crew, database, waits
+        self.dispatch = Dispatch(crew, events, lambda: self.engine)
+        self._waiters = Waiters(waits, crew.journal.secrets, self._sole_servers)
+        self._all_offers_known = self._narrowed = False
+        self._built_steps: dict[str, None] = {}
+        """Named by routes that were built in code, so that status counts their queues too."""
+        self._offered_by: object = None
+        self._pruned_at = -_PRUNE_EVERY
+        self.engine = self._open_engine()
+        crew.on_described.append(lambda group, description: self._review_offers())
+        crew.on_change.append(self._follow_replicas)
+        server.handle(requests.StartRuns, self._start)
+        server.handle(requests.AwaitRun, self._await)
+        server.handle(requests.GetRun, self._get)
+        server.handle(requests.GetRoutes, self._overview_now)
+        server.handle(requests.GetFailedRuns, self._list_failed)
+        server.handle(requests.RetryRuns, partial(self._on_failed_runs, self.engine.retry))
+        server.handle(requests.DiscardRun, partial(self._on_failed_runs, self.engine.discard))
+
+    def details(self) -> dict[str, Any]:
+        broker = {"engine": self.engine.name, "problem": self.engine.problem}
+        return {"broker": self._crew.journal.secrets.mask_all(broker), **self._overview()}
+
+    def each_round(self) -> None:
+        self._waiters.drop_expired()
+        self.engine.refresh(self._steps(), lambda: None)
+        if self._crew.loop.now - self._pruned_at >= min(_PRUNE_EVERY, self._crew.config.broker.retention):
+            self._pruned_at = self._crew.loop.now
+            self._prune(more=True)
+
+    # The engine's listener
+
+    def step_ready(self, step: str) -> None:
+        if offer := self.dispatch.offers.get(step):
+            self._crew.wake(offer.worker)
+
+    def run_changed(self, change: Change) -> None:
+        self._waiters.changed(change)
+
+    def run_failed_here(self, change: Change) -> None:
+        self.dispatch.announce_failure(change)
+
+    def overdue(self, delivery: Delivery) -> None:
+        self.dispatch.overdue(delivery)
+
+    # Requests
+
+    def _start(self, request: requests.StartRuns, caller: Caller) -> object:
+        name, hops = plan.plan(request.route, self._crew.config.routes)
+        if self._all_offers_known and not self._crew.config.broker.urls:
+            for step in plan.steps_of(hops):
+                if step not in self.dispatch.offers:
+                    raise NotFound(f"no worker offers the step {step}; mark a method with @mop.step")
+        if not isinstance(request.route, str) and len(self._built_steps) < _MOST_BUILT_STEPS:
+            self._built_steps |= dict.fromkeys(plan.steps_of(hops))
+        changes = [
+            model.begin(run_id, name, hops, payload, self._database.instance)
+            for run_id, payload in request.runs
+        ]
+
+        def stored() -> None:
+            caller.answer(any(hop.awaited for hop in hops))
+            for change in changes:
+                self.dispatch.announce_ends(change, None)
+
+        self.engine.start(changes, request.fresh, stored, caller.refuse)
+        return LATER
+
+    def _await(self, request: requests.AwaitRun, caller: Caller) -> object:
+        waiter = self._waiters.add(request, caller)  # first, so that no change is missed
+
+        def found(record: Record | None) -> None:
+            self._waiters.found(waiter, record)
+            if self._narrowed:
+                self._waiters.refuse_stranded()
+                self.engine.serve_only(self._waiters, [request.run_id])
+
+        self.engine.get(request.run_id, found, partial(self._waiters.refuse, waiter))
+        return LATER
+
+    def _get(self, request: requests.GetRun, caller: Caller) -> object:
+        def found(record: Record | None) -> None:
+            if record is None:
+                caller.refuse(unknown_run(request.run_id))
+            else:
+                caller.answer(self._shown(record) | {"payload": record.change.run.payload})
+
+        self.engine.get(request.run_id, found, caller.refuse)
+        return LATER
+
+    def _list_failed(self, request: requests.GetFailedRuns, caller: Caller) -> object:
+        self.engine.list_failed(lambda records: caller.answer(list(map(self._shown, records))), caller.refuse)
+        return LATER
+
+    def _on_failed_runs(
+        self, act: Callable[..., None], request: requests.RetryRuns | requests.DiscardRun, caller: Caller
+    ) -> object:
+        def done(count: int) -> None:
+            if count or request.run_id is None:
+                caller.answer(count)
+            else:
+                caller.refuse(
+                    NotFound(f"there is no failed run {request.run_id!r}; `mop routes failed` lists them")
+                )
+
+        act(request.run_id, done, caller.refuse)
+        return LATER
+
+    def _overview_now(self, request: requests.GetRoutes, caller: Caller) -> object:
+        self.engine.refresh(self._steps(), lambda: caller.answer(self.details()))
+        return LATER
+
+    # Views
+
+    def _shown(self, record: Record) -> dict[str, Any]:
+        change, run, journal = record.change, record.change.run, self._crew.journal
+        located = run.hops and (record.step_known or change.status is Status.FAILED)
+        return {
+            "id": run.id,
+            "route": run.route,
+            "status": change.status.value,
+            "step_id": run.hops[0].id if located else None,
+            "attempt": run.attempt if located else None,
+            "error": journal.secrets.mask(change.error) or None,
+            "traceback": journal.secrets.mask(change.traceback) or None,
+            "ended": record.time and journal.timestamp(record.time),
+        }
+
+    def _steps(self) -> list[str]:
+        named = (
+            what for items in self._crew.config.routes.values() for kind, what, _ in items if kind == "step"
+        )
+        return list(dict.fromkeys([*named, *self.dispatch.offers, *self._built_steps]))
+
+    def _overview(self) -> dict[str, Any]:
+        counts, running = self.engine.counts(), self.dispatch.running()
+        steps = {}
+        for step in dict.fromkeys([*self._steps(), *counts]):
+            waiting, failed, others = counts.get(step, StepCounts(0, 0))
+            offer, own = self.dispatch.offers.get(step), len(self._servers(step))
+            steps[step] = {
+                "worker": offer and offer.worker,
+                "waiting": waiting,
+                "running": running[step],
+                "failed": failed,
+                "consumers": own + others,
+            }
+        routes = {
+            name: [{kind: what, "mode": mode} for kind, what, mode in items]
+            for name, items in self._crew.config.routes.items()
+        }
+        return {"routes": routes, "steps": steps}
+
+    # Upkeep
+
+    def _open_engine(self) -> Engine:
+        crew = self._crew
+        if not crew.config.broker.urls:
+            return SqliteEngine(crew.loop, self._database, crew.journal, self)
+        from mop.routes.rabbitmq.engine import RabbitEngine
+
+        return RabbitEngine(crew.loop, self._database, crew.journal, self, crew.config.broker)
+
+    def _servers(self, step: str) -> list[Replica]:
+        offer = self.dispatch.offers.get(step)
+        return [one for one in self._waits.servers_of(offer.worker) if one.policy.enabled] if offer else []
+
+    def _sole_servers(self, step: str) -> list[Replica] | None:
+        others = self.engine.counts().get(step, StepCounts(0, 0)).other_consumers
+        return self._servers(step) if step in self.dispatch.offers and not others else None
+
+    def _review_offers(self) -> None:
+        crew, groups = self._crew, self._crew.application.groups
+        if any(group.size and not group.described for group in groups.values()):
+            return
+        workers = {
+            name: (group.policy, crew.descriptions[name]) for name, group in groups.items() if group.described
+        }
+        offered_by = (
+            crew.config.routes,
+            [(name, policy, found.steps) for name, (policy, found) in workers.items()],
+        )
+        if offered_by == self._offered_by:
+            return
+        self._offered_by, self._all_offers_known = offered_by, len(workers) == len(groups)
+        found, mistakes = offers.collect(workers, crew.config.broker)
+        if self._all_offers_known and not crew.config.broker.urls:
+            mistakes += offers.unoffered(crew.config.routes, found)
+        self.dispatch.offer(found)
+        if mistakes and crew.application.state is State.STARTING:
+            crew.application.fail("\n".join(mistakes), mistaken=True)
+        elif mistakes:
+            crew.journal.event(logging.ERROR, "routes_mistaken", "\n".join(mistakes))
+
+    def _follow_replicas(self) -> None:
+        if self._crew.application.draining:
+            if not self._narrowed:
+                self._narrowed = True
+                self.engine.serve_only(self._waiters, self._waiters.run_ids())
+            self._waiters.refuse_stranded()
+        serving = {
+            step: sum(one.ever_started for one in self._servers(step)) for step in self.dispatch.offers
+        }
+        self.engine.serve({step: count for step, count in serving.items() if count})
+
+    def _prune(self, more: bool) -> None:
+        if more:
+            before = time.time() - self._crew.config.broker.retention
+            self._database.submit(partial(runs.prune, before=before), self._prune, lambda error: None)

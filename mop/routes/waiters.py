@@ -1,0 +1,124 @@
+"""Callers that are waiting for runs."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from ipc import requests
+from mop.core.replica import Replica
+from mop.logs.secrets import Secrets
+from mop.routes.engine import Record
+from mop.routes.model import Change, Hop, Status
+from mop.services.server import Caller
+from mop.services.waits import Waits
+from worker_runtime.errors import Deadlock, Error, NotFound, RouteFailed, Unavailable
+
+MAX_WAITERS = 10_000
+
+
+def unknown_run(run_id: str) -> NotFound:
+    return NotFound(f"this instance knows no run {run_id!r}; finished runs are kept for [broker] retention")
+
+
+@dataclass(eq=False)
+class Waiter:
+    request: requests.AwaitRun
+    caller: Caller
+    hops: tuple[Hop, ...] = ()
+
+    @property
+    def present(self) -> bool:
+        return self.caller.waiting and self.request.deadline > time.monotonic()
+
+    def steps_ahead(self) -> Iterator[str]:
+        return (hop.step for hop in self.hops if hop.step and (hop.awaited or self.request.to_the_end))
+
+
+class Waiters:
+    """`sole_servers` gives the replicas that alone can run a step, or None if others might."""
+
+    def __init__(
+        self, waits: Waits, secrets: Secrets, sole_servers: Callable[[str], list[Replica] | None]
+    ) -> None:
+        self._waits, self._secrets, self._sole_servers = waits, secrets, sole_servers
+        self._by_run: dict[str, list[Waiter]] = {}
+        self._count = 0
+
+    def __contains__(self, run_id: object) -> bool:
+        waiters = self._by_run.get(run_id, ()) if isinstance(run_id, str) else ()
+        return any(waiter.present for waiter in waiters)
+
+    def __bool__(self) -> bool:
+        return any(run_id in self for run_id in self._by_run)
+
+    def run_ids(self) -> list[str]:
+        return list(self._by_run)
+
+    def add(self, request: requests.AwaitRun, caller: Caller) -> Waiter:
+        if self._count >= MAX_WAITERS:
+            raise Unavailable(f"{MAX_WAITERS:,} callers are already waiting for runs")
+        waiter = Waiter(request, caller)
+        self._by_run.setdefault(request.run_id, []).append(waiter)
+        self._count += 1
+        return waiter
+
+    def found(self, waiter: Waiter, record: Record | None) -> None:
+        """The engine's answer to where the run stood when the waiter came."""
+        run_id = waiter.request.run_id
+        if record is None:
+            self.refuse(waiter, unknown_run(run_id))
+        elif waiter.caller.waiting:
+            self._tell(waiter, record.change)
+        if waiter.caller.waiting and record:
+            waiter.hops = waiter.hops if record.step_known else ()
+            if not self._waits.begin(waiter.caller, waiter.request.deadline, partial(self._needs, waiter)):
+                stuck = "every replica that could run a step of it is waiting on this caller"
+                self.refuse(waiter, Deadlock(f"run {run_id} is stored, but cannot be waited for: {stuck}"))
+
+    def changed(self, change: Change) -> None:
+        for waiter in list(self._by_run.get(change.run.id, ())):
+            self._tell(waiter, change)
+
+    def refuse(self, waiter: Waiter, error: Error) -> None:
+        if self._remove(waiter):
+            waiter.caller.refuse(error)
+
+    def refuse_stranded(self) -> None:
+        """MOP is stopping, and a step's worker may have stopped already."""
+        for waiter in self._all():
+            for step in waiter.steps_ahead():
+                if self._sole_servers(step) == []:
+                    stays = f"run {waiter.request.run_id} stays stored"
+                    self.refuse(waiter, Unavailable(f"the worker of the step {step} has stopped; {stays}"))
+
+    def drop_expired(self) -> None:
+        for waiter in self._all():
+            if not waiter.present:
+                self._remove(waiter)
+
+    def _all(self) -> list[Waiter]:
+        return [waiter for waiters in self._by_run.values() for waiter in waiters]
+
+    def _needs(self, waiter: Waiter) -> list[list[Replica]]:
+        return [servers for servers in map(self._sole_servers, waiter.steps_ahead()) if servers]
+
+    def _tell(self, waiter: Waiter, change: Change) -> None:
+        run, to_the_end = change.run, waiter.request.to_the_end
+        waiter.hops = run.hops
+        if change.status is Status.DONE or not (to_the_end or run.holds_its_caller):
+            if self._remove(waiter):
+                waiter.caller.answer(run.payload if to_the_end else None)
+        elif change.status is Status.FAILED:
+            error, traceback = self._secrets.mask(change.error), self._secrets.mask(change.traceback)
+            self.refuse(waiter, RouteFailed(run.id, run.hops[0].id, error, traceback))
+
+    def _remove(self, waiter: Waiter) -> bool:
+        waiters = self._by_run.get(waiter.request.run_id, [])
+        if waiter not in waiters:
+            return False
+        waiters.remove(waiter)
+        self._count -= 1
+        if not waiters:
+            del self._by_run[waiter.request.run_id]
+        return True

@@ -1,0 +1,203 @@
+import contextlib
+import json
+import re
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+from support import free_port, need_program, until
+from support.proxy import Proxy
+from support.rabbit import Cluster, broker_config
+
+import mop
+from ipc import requests
+from worker_runtime.client.connection import Connection
+
+ONE = 'workers.w.target = "app:W"\nroutes.r.steps = ["one"]\n'
+QUICK = (
+    "class W(mop.Worker):\n    @mop.step(attempts=1)\n    def one(self, n): mark('one', n=n); return n + 1"
+)
+
+
+@pytest.fixture
+def proxy(rabbit):
+    with contextlib.closing(Proxy(rabbit.port)) as proxy:
+        proxy.url = f"amqp://guest:guest@127.0.0.1:{proxy.port}/?heartbeat=1"
+        yield proxy
+
+
+def test_r2_an_undecodable_message_fails_alone_and_is_kept(app, rabbit):
+    config = broker_config(rabbit.url)
+    routes = app.start(config + ONE, QUICK).client.routes
+    assert routes.start("r", 1).wait(30) == 2
+    with rabbit.channel() as channel:
+        for body in (b"\xc1 junk", b"\x81\xa1v\x02"):
+            channel.basic_publish("", re.search(r"test-\w+", config)[0] + ".step.one", body)
+    app.wait_for_event("run_failed", count=2)
+    assert routes.start("r", 2).wait(30) == 3
+    newer, junk = sorted(
+        json.loads(app.cli("routes", "failed", "--json").stdout), key=lambda run: "decoded" in run["error"]
+    )
+    assert ("newer MOP" in newer["error"], "cannot be decoded" in junk["error"]) == (True, True)
+    assert app.cli("routes", "discard", junk["id"]).returncode == 0
+
+
+def test_r3_a_step_that_holds_the_gil_through_heartbeats_runs_once(app, rabbit):
+    code = "class W(mop.Worker):\n    @mop.step\n    def one(self, n): mark('one'); sleep_holding_the_gil(5); return 'whole'"
+    assert (
+        app.start(broker_config(rabbit.url + "?heartbeat=1") + ONE, code).client.routes.start("r").wait(60)
+        == "whole"
+    )
+    assert (len(app.marks()), app.events("broker_disconnected")) == (1, [])
+
+
+def test_r4_a_step_and_a_delay_that_outlast_the_consumer_timeout(app):
+    code = """
+    class W(mop.Worker):
+        stop_timeout = 2
+        @mop.step(attempts=2, backoff=5)
+        def one(self, n): mark("one"); time.sleep(600)
+    """
+    cluster = Cluster(settings="consumer_timeout = 4000")
+    (cluster.nodes[0].folder / "advanced.config").write_text("[{rabbit, [{channel_tick_interval, 200}]}].")
+    with cluster:
+        app.start(broker_config(cluster.nodes[0].url, consumer_timeout="4s") + ONE, code)
+        with pytest.raises(mop.RouteFailed, match="timeout"):
+            app.client.routes.start("r").wait(60)
+        assert (len(app.marks()), app.events("broker_disconnected")) == (2, [])
+        app.stop()
+
+
+def test_r5_twenty_five_lost_connections_lose_and_fail_no_run(app, proxy):
+    code = QUICK.replace("mark('one', n=n);", "mark('one', n=n); n == 40 and wait_for('go');")
+    runs = app.start(
+        broker_config(proxy.url) + ONE + "workers.w.replicas = 2", code
+    ).client.routes.start_many("r", range(200))
+    for count in range(1, 26):
+        app.wait_for_event("broker_connected", count=count)
+        Connection(str(app.folder / ".mop")).request(requests.GetRoutes())  # a round trip behind the prefetch
+        proxy.cut()
+    app.open("go")
+    assert [run.wait(60) for run in runs] == list(range(1, 201))
+
+
+def ready(port):
+    try:
+        return (
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/actuator/health/readiness", timeout=10).status
+            == 200
+        )
+    except urllib.error.HTTPError:
+        return False
+
+
+def test_r6_a_disk_alarm_fails_starts_and_readiness_and_then_all_resumes(app):
+    with Cluster() as cluster:
+        node, port = cluster.nodes[0], free_port()
+        routes = app.start(
+            broker_config(node.url) + ONE + f'admin.listen = "127.0.0.1:{port}"', QUICK
+        ).client.routes
+        assert (routes.start("r", 1).wait(30), ready(port)) == (2, True)
+        node.control("set_disk_free_limit", "100000GB")
+
+        def refused():
+            try:
+                routes.start("r", 2)
+            except mop.Unavailable as error:
+                return "blocking publishers" in str(error) and error.run_id
+
+        until(refused)
+        assert (ready(port), app.cli("health").returncode) == (False, 0)
+        node.control("set_disk_free_limit", "1MB")
+        until(lambda: ready(port))
+        assert routes.start("r", 3).wait(30) == 4
+        node.control("set_disk_free_limit", "100000GB")
+        until(refused)
+        assert app.stop() == 0
+
+
+def test_r6_a_silent_link_fails_starts_in_time_holds_up_no_stop_and_resumes(app, proxy):
+    routes = app.start(broker_config(proxy.url) + ONE, QUICK).client.routes
+    assert routes.start("r", 1).wait(30) == 2
+    proxy.flowing.clear()
+    with pytest.raises(mop.Unavailable, match="RabbitMQ"):
+        routes.start("r", 2)
+    proxy.flowing.set()
+    until(lambda: app.status()["broker"]["problem"] is None)
+    assert routes.start("r", 3).wait(30) == 4
+    proxy.flowing.clear()
+    assert app.stop() == 0
+
+
+def test_mop_starts_without_the_broker_and_moves_on_to_the_next_node(app, make_app, rabbit):
+    absent = f"amqp://me:amqp-hunter2@127.0.0.1:{free_port()}/"
+    with pytest.raises(mop.Unavailable, match="not connected to RabbitMQ") as raised:
+        app.start(broker_config(absent) + ONE, QUICK).client.routes.start("r", 1)
+    assert "hunter2" not in f"{raised.value}{app.text}{app.status()}"
+    assert (
+        make_app("b")
+        .start(broker_config(absent, rabbit.url) + ONE, QUICK)
+        .client.routes.start("r", 1)
+        .wait(30)
+        == 2
+    )
+
+
+def test_a_busy_instance_gives_back_what_another_could_take_and_any_instance_retries(make_app, rabbit):
+    code = """
+    class W(mop.Worker):
+        @mop.step(attempts=1)
+        def one(self, n):
+            mark("one", n=n)
+            if n == 50: wait_for("go")
+            if n == 60 and not is_open("fixed"): raise OSError
+    """
+    config = broker_config(rabbit.url) + ONE
+    a = make_app("a").start(config, code)
+    runs = a.client.routes.start_many("r", range(100))
+    a.wait_for_marks("one", 51)
+    b = make_app("b").start(config, code)
+    assert [run.wait(30) for run in runs[61:]] == list(range(61, 100))
+    until(lambda: runs[60].status() == "failed")
+    assert b.client.routes.get(runs[60].id).status() == "failed"
+    b.open("fixed")
+    assert b.cli("routes", "retry", runs[60].id).returncode == 0
+    until(lambda: runs[60].status() == "done")
+    a.open("go")
+    assert runs[50].wait(30) == 50
+
+
+def test_amqps_verifies_the_certificate_and_the_host(make_app, tmp_path):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
+    names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
+    request = [
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-days",
+        "2",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+    ]
+    subprocess.run([need_program("openssl"), *request, *names], check=True, capture_output=True)
+    settings = f"listeners.ssl.1 = 127.0.0.1:{port}\nssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\nssl_options.verify = verify_none"
+    trusting = {"SSL_CERT_FILE": str(certificate)}
+    with Cluster(settings=settings):
+        for name, host, env, complaint in [
+            ("a", "localhost", {}, "self-signed"),
+            ("b", "127.0.0.1", trusting, "mismatch"),
+        ]:
+            app = make_app(name).start(
+                broker_config(f"amqps://guest:guest@{host}:{port}/") + ONE, QUICK, env=env
+            )
+            assert complaint in app.wait_for_event("broker_disconnected")["message"]
+        app = make_app("c").start(
+            broker_config(f"amqps://guest:guest@localhost:{port}/") + ONE, QUICK, env=trusting
+        )
+        assert app.client.routes.start("r", 1).wait(30) == 2
+        assert app.stop() == 0

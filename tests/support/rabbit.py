@@ -1,0 +1,128 @@
+"""Private RabbitMQ nodes on loopback. RABBITMQ_BIN names another version's folder of scripts."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pika
+import psutil
+
+from support import free_port, need, until
+
+BIN = Path(os.environ.get("RABBITMQ_BIN", "/usr/lib/rabbitmq/bin"))
+
+
+class Node:
+    def __init__(self, cluster, name, settings):
+        self.name, self.port, self.process = name, free_port(), None
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/"
+        self.folder = cluster.folder / name.partition("@")[0]
+        self.folder.mkdir()
+        (self.folder / "env").touch()
+        (self.folder / "plugins").write_text("[].")
+        (self.folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = 127.0.0.1:{self.port}\ndistribution.listener.interface = 127.0.0.1\n{settings}\n"
+        )
+        loopback = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+        self._env = cluster.env | {
+            "RABBITMQ_NODENAME": name,
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
+            "RABBITMQ_LOG_BASE": str(self.folder),
+            "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.folder / "advanced.config"),
+            "RABBITMQ_CONF_ENV_FILE": str(self.folder / "env"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"{loopback} +sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_CTL_ERL_ARGS": loopback,
+        }
+
+    def launch(self):
+        with open(self.folder / "output", "ab") as output:
+            self.process = subprocess.Popen(
+                [BIN / "rabbitmq-server"],
+                env=self._env,
+                cwd=self.folder,
+                stdout=output,
+                stderr=output,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def wait_until_up(self):
+        def up():
+            assert self.process.poll() is None, (self.folder / "output").read_text()
+            with contextlib.suppress(pika.exceptions.AMQPError), self.channel():
+                return True
+
+        until(up, "RabbitMQ to start", timeout=120)
+
+    def kill(self):
+        if self.process and self.process.poll() is None:
+            doomed = psutil.Process(self.process.pid).children(recursive=True)
+            self.process.kill()
+            for process in doomed:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self.process.wait()
+            psutil.wait_procs(doomed, 10)
+
+    def control(self, *arguments):
+        command = [BIN / "rabbitmqctl", "--node", self.name, "--quiet", *arguments]
+        return subprocess.run(
+            command, env=self._env, check=True, capture_output=True, text=True, timeout=60
+        ).stdout
+
+    @contextlib.contextmanager
+    def channel(self):
+        with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
+            yield connection.channel()
+
+
+class Cluster:
+    def __init__(self, size=1, settings=""):
+        need((BIN / "rabbitmq-server").exists() and shutil.which("epmd"), "RabbitMQ to be installed")
+        self.folder, port = Path(tempfile.mkdtemp()), free_port()
+        (self.folder / ".erlang.cookie").write_text(os.urandom(16).hex())
+        (self.folder / ".erlang.cookie").chmod(0o600)
+        self.env = os.environ | {
+            "HOME": str(self.folder),
+            "ERL_EPMD_PORT": str(port),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "LANG": "C.UTF-8",
+        }
+        self._epmd = subprocess.Popen(["epmd", "-address", "127.0.0.1", "-port", str(port)])
+        names = [f"n{number}@localhost" for number in range(size)]
+        if size > 1:
+            settings += "\ncluster_formation.peer_discovery_backend = classic_config"
+            settings += "".join(
+                f"\ncluster_formation.classic_config.nodes.{n} = {name}" for n, name in enumerate(names, 1)
+            )
+        self.nodes = [Node(self, name, settings) for name in names]
+
+    def __enter__(self):
+        try:
+            for node in self.nodes:
+                node.launch()
+                node.wait_until_up()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        for node in self.nodes:
+            node.kill()
+        self._epmd.kill()
+        self._epmd.wait()
+        shutil.rmtree(self.folder)
+
+
+def broker_config(*urls, **more):
+    """Each use gets a namespace of its own."""
+    keys = {"url": list(urls), "namespace": f"test-{os.urandom(4).hex()}", **more}
+    return 'name = "shop"\n' + "".join(f"broker.{key} = {json.dumps(value)}\n" for key, value in keys.items())
