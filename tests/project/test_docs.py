@@ -22,10 +22,11 @@ def accepted_keys(tmp_path, monkeypatch):
         return read_table(self, path, table, parsers, *more)
 
     monkeypatch.setattr(Reader, "table", record)
-    document = {name: {} for name in BUILT_IN_READERS}
+    document = {name: {} for name in ("bus", "broker", *BUILT_IN_READERS)}
+    document["routes"] = {"ingest": {"steps": ["parse"]}}
     document["workers"] = {"program": {"command": ["true"], "probe": {"command": ["true"]}}}
     application.from_document(document, str(tmp_path / "mop.toml"))
-    assert {"state_dir", "threshold", "listen", "max_cycles", "tcp"} <= keys
+    assert {"state_dir", "threshold", "listen", "max_cycles", "tcp", "url", "retention", "mode"} <= keys
     return keys
 
 
