@@ -1,5 +1,6 @@
 """Events without end, for one subscriber that handles them all and one that is stuck in its first."""
 
+import asyncio
 from typing import Any
 
 from reporting import report
@@ -18,9 +19,12 @@ class Keen(mop.Worker):
         self.publish_burst()
 
     def publish_burst(self) -> None:
-        for number in range(self.handled, self.handled + BURST):
-            # No topic repeats, which would hide anything that the parent keeps for each.
-            self.bus.publish(f"order.{number}", {"number": number, "note": "x" * 100})
+        asyncio.run(self.publish_together(range(self.handled, self.handled + BURST)))
+
+    async def publish_together(self, numbers: range) -> None:
+        # No topic repeats, which would hide anything that the parent keeps for each.
+        publish = self.aio.bus.publish
+        await asyncio.gather(*(publish(f"order.{n}", {"number": n, "note": "x" * 100}) for n in numbers))
 
     @mop.on("order.*")
     def count(self, order: dict[str, Any]) -> None:

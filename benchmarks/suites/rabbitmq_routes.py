@@ -1,0 +1,48 @@
+"""A three-step no-op route on quorum queues with confirms and late acks, against Dramatiq and Celery."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from benchmarks.compare import SUBJECT, Comparison, at_least, take_turns
+from benchmarks.routes import PYTHON, beside, figures, mop
+
+RUNS = 2000
+TESTS = Path(__file__).parents[2] / "tests"
+
+
+def run(rounds: int) -> list[Comparison]:
+    sys.path.append(str(TESTS))
+    from support import rabbit
+
+    if not (rabbit.BIN / "rabbitmq-server").exists():
+        print("Left out: it needs RabbitMQ to be installed.")
+        return []
+    with rabbit.Cluster() as cluster:
+        node = cluster.nodes[0]
+        version = node.control("version").strip()
+        setups = {SUBJECT: partial(mop, "drain", RUNS), "Dramatiq": dramatiq, "Celery": celery}
+        turns = {
+            name: partial(figures, partial(setup, url=node.url), "rate") for name, setup in setups.items()
+        }
+        samples = take_turns(turns, rounds)
+    targets = [at_least(1.25, of="Dramatiq"), at_least(2.5, of="Celery")]
+    return [Comparison(f"Steps per second, on one node of RabbitMQ {version}", samples["rate"], targets)]
+
+
+def dramatiq(folder: Path, url: str) -> list[str]:
+    """A thread waits for each confirm, so it takes several to keep a process busy."""
+    workers = f"{PYTHON} -m dramatiq route_dramatiq --processes 2 --threads 8"
+    return peer(workers, "route_dramatiq", folder, url)
+
+
+def celery(folder: Path, url: str) -> list[str]:
+    pool = "--pool threads --concurrency 4 --prefetch-multiplier 16"  # twice the rate of solo or prefork
+    alone = "--without-gossip --without-mingle --without-heartbeat"
+    worker = f"{PYTHON} -m celery --app route_celery worker {pool} {alone} --loglevel warning"
+    return peer(f"{worker} --hostname a & {worker} --hostname b", "route_celery", folder, url)
+
+
+def peer(workers: str, program: str, folder: Path, url: str) -> list[str]:
+    """Each turn has queues of its own."""
+    return ["env", f"BROKER_URL={url}", f"QUEUE={folder.name}", *beside(workers, program, "drain", RUNS)]
