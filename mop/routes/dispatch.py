@@ -12,7 +12,7 @@ from mop.core.replica import Phase
 from mop.crew.crew import Crew
 from mop.crew.driver import Driver
 from mop.crew.jobs import Job, Loss, Pause
-from mop.logs.journal import PARENT, Origin
+from mop.logs.origin import PARENT, Origin
 from mop.routes import model
 from mop.routes.engine import Delivery, Engine
 from mop.routes.model import Change, Run, Status
@@ -47,8 +47,9 @@ class Dispatch:
             return None
         for _ in steps:
             steps.append(step := steps.pop(0))
-            if delivery := engine.take(step):
-                return self._job(driver, self.offers[step], delivery)
+            method = next((own[0] for own in driver.description.steps if own[1] == step), None)
+            if method and (delivery := engine.take(step)):
+                return self._job(driver, method, self.offers[step], delivery)
             if engine.expects(step):
                 steps.insert(0, steps.pop())
                 return Pause()
@@ -75,11 +76,11 @@ class Dispatch:
             if one.status is Status.DONE and not one.run.lone_step:
                 self._publish("route.finished", one.run, step_id if one is change else None)
 
-    def _job(self, driver: Driver, offer: Offer, delivery: Delivery) -> Job:
+    def _job(self, driver: Driver, method: str, offer: Offer, delivery: Delivery) -> Job:
         run, hop = delivery.run, delivery.run.hops[0]
         self._running[delivery] = offer, driver.origin
         return Job(
-            calls.Step(offer.method, run.payload, run.id, run.route, hop.id, run.attempt),
+            calls.Step(method, run.payload, run.id, run.route, hop.id, run.attempt),
             f"the step {hop.step}",
             offer.timeout,
             partial(self._replied, driver, offer, delivery),

@@ -86,8 +86,8 @@ class Engine(Protocol):
     def counts(self) -> Mapping[str, StepCounts]:
         """As last known."""
 
-    def refresh(self, steps: list[str], done: Callable[[], object]) -> None:
-        """Bring `counts` up to date for these steps, if that can be done."""
+    def refresh(self, steps: list[str], done: Callable[[], object], *, thorough: bool = False) -> None:
+        """Bring `counts` up to date for these steps, if that can be done. `thorough` may take longer."""
 
     def finish(self) -> bool:
         """Give back what was not begun. Returns whether everything is stored; may be called again."""

@@ -28,6 +28,7 @@ class Outcome(Struct, frozen=True):
     run: Run
     error: str
     traceback: str
+    discarded: bool = False
 
     def as_change(self) -> Change:
         return Change(self.run, self.status, error=self.error, traceback=self.traceback)

@@ -41,6 +41,7 @@ class Routes:
         self._pruned_at = -_PRUNE_EVERY
         self.engine = self._open_engine()
         crew.on_described.append(lambda group, description: self._review_offers())
+        crew.on_reconfigured.append(lambda: self._review_offers(report=False))
         crew.on_change.append(self._follow_replicas)
         server.handle(requests.StartRuns, self._start)
         server.handle(requests.AwaitRun, self._await)
@@ -104,6 +105,10 @@ class Routes:
 
         def found(record: Record | None) -> None:
             self._waiters.found(waiter, record)
+            if caller.waiting and not self._waiters.can_end(
+                waiter
+            ):  # unless another instance has just joined
+                self.engine.refresh(self._steps(), partial(self._waiters.refuse_if_stuck, waiter))
             if self._narrowed:
                 self._waiters.refuse_stranded()
                 self.engine.serve_only(self._waiters, [request.run_id])
@@ -140,7 +145,7 @@ class Routes:
         return LATER
 
     def _overview_now(self, request: requests.GetRoutes, caller: Caller) -> object:
-        self.engine.refresh(self._steps(), lambda: caller.answer(self.details()))
+        self.engine.refresh(self._steps(), lambda: caller.answer(self.details()), thorough=True)
         return LATER
 
     # Views
@@ -152,6 +157,7 @@ class Routes:
             "id": run.id,
             "route": run.route,
             "status": change.status.value,
+            "step": run.hops[0].step if located else None,
             "step_id": run.hops[0].id if located else None,
             "attempt": run.attempt if located else None,
             "error": journal.secrets.mask(change.error) or None,
@@ -202,7 +208,7 @@ class Routes:
         others = self.engine.counts().get(step, StepCounts(0, 0)).other_consumers
         return self._servers(step) if step in self.dispatch.offers and not others else None
 
-    def _review_offers(self) -> None:
+    def _review_offers(self, report: bool = True) -> None:
         crew, groups = self._crew, self._crew.application.groups
         if any(group.size and not group.described for group in groups.values()):
             return
@@ -216,13 +222,11 @@ class Routes:
         if offered_by == self._offered_by:
             return
         self._offered_by, self._all_offers_known = offered_by, len(workers) == len(groups)
-        found, mistakes = offers.collect(workers, crew.config.broker)
-        if self._all_offers_known and not crew.config.broker.urls:
-            mistakes += offers.unoffered(crew.config.routes, found)
-        self.dispatch.offer(found)
+        self.dispatch.offer(offers.collect(workers, crew.config.broker)[0])
+        mistakes = offers.mistakes(workers, crew.config, complete=self._all_offers_known)
         if mistakes and crew.application.state is State.STARTING:
             crew.application.fail("\n".join(mistakes), mistaken=True)
-        elif mistakes:
+        elif mistakes and report:
             crew.journal.event(logging.ERROR, "routes_mistaken", "\n".join(mistakes))
 
     def _follow_replicas(self) -> None:

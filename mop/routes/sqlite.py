@@ -1,13 +1,11 @@
 """The embedded engine. Ending a step and queueing the next is one transaction."""
 
 import itertools
-import logging
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -15,18 +13,16 @@ from mop.logs.journal import Journal
 from mop.loop import Loop
 from mop.routes import formats, model
 from mop.routes.engine import Delivery, Failed, Listener, Record, StepCounts
+from mop.routes.insisting import Insisting
 from mop.routes.model import Change, Run, Status
 from mop.state import runs
 from mop.state.database import Connection, Database
 from mop.state.runs import Queued
-from worker_runtime.errors import Error
 
 READ_AHEAD, READ_AHEAD_BYTES = 128, 8 * 1024 * 1024
 MOST_UNCOMMITTED = 64
 _AT_ONCE = 200
-_RETRY_AFTER = 1.0
 
-_T = TypeVar("_T")
 _Stored = list[tuple[Change, Queued | None]]
 
 
@@ -49,7 +45,7 @@ class SqliteEngine:
     name = "sqlite"
 
     def __init__(self, loop: Loop, database: Database, journal: Journal, listener: Listener) -> None:
-        self._loop, self._database, self._journal, self._listener = loop, database, journal, listener
+        self._loop, self._database, self._listener = loop, database, listener
         self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
         self._in_hand: set[int] = set()
         self._charged: set[Delivery] = set()
@@ -60,8 +56,12 @@ class SqliteEngine:
         self._awaited: Container[str] | None = None
         self._epoch = time.time() - time.monotonic()  # so that a jump of the wall clock moves no delay
         self._delays = loop.timer(self._end_delays)
-        self.problem: str | None = None
-        self._insist(self._survey, self._surveyed)
+        self._writes = Insisting(loop, database, journal, self._offer_all)
+        self._writes.submit(self._survey, self._surveyed)
+
+    @property
+    def problem(self) -> str | None:
+        return self._writes.problem
 
     def start(self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed) -> None:
         def insert(db: Connection) -> _Stored:
@@ -98,7 +98,7 @@ class SqliteEngine:
             and not (queue.suspects and delivery)
         ):
             queue.reading = True
-            self._insist(
+            self._writes.submit(
                 partial(self._read, step, queue.cursor, queue.suspects > 0), partial(self._was_read, step)
             )
         return delivery
@@ -117,12 +117,12 @@ class SqliteEngine:
 
         self._charged.discard(delivery)
         self._uncommitted += 1
-        self._insist(partial(self._write, row=delivery.receipt.row, change=change), committed)
+        self._writes.submit(partial(self._write, row=delivery.receipt.row, change=change), committed)
 
     def serve_only(self, awaited: Container[str], run_ids: list[str]) -> None:
         self._awaited = awaited
         for run_id in run_ids:
-            self._insist(partial(runs.queued_by_id, run_id=run_id), self._hold_all)
+            self._writes.submit(partial(runs.queued_by_id, run_id=run_id), self._hold_all)
 
     def get(self, run_id: str, done: Callable[[Record | None], object], failed: Failed) -> None:
         self._database.submit(partial(runs.get, run_id=run_id), done, failed)
@@ -161,14 +161,16 @@ class SqliteEngine:
             step: StepCounts(self._waiting[step], self._failed[step]) for step in self._waiting | self._failed
         }
 
-    def refresh(self, steps: list[str], done: Callable[[], object]) -> None:
+    def refresh(self, steps: list[str], done: Callable[[], object], *, thorough: bool = False) -> None:
         done()
 
     def finish(self) -> bool:
         while self._charged:
             delivery = self._charged.pop()
-            self._insist(partial(runs.rewrite, row=delivery.receipt.row, run=delivery.run), lambda _: None)
-        return not self._uncommitted and not any(queue.reading for queue in self._queues.values())
+            self._writes.submit(
+                partial(runs.rewrite, row=delivery.receipt.row, run=delivery.run), lambda _: None
+            )
+        return not self._writes.unfinished
 
     # On the database's thread
 
@@ -205,23 +207,6 @@ class SqliteEngine:
         return due, runs.next_due(db)
 
     # On the loop
-
-    def _insist(self, work: Callable[[Connection], _T], done: Callable[[_T], object]) -> None:
-        """Try again for as long as the disk fails. No step begins meanwhile."""
-
-        def succeeded(result: _T) -> None:
-            done(result)
-            if self.problem:
-                self.problem = None
-                self._offer_all()
-
-        def failed(error: Error) -> None:
-            if self.problem is None:
-                self._journal.event(logging.ERROR, "routes_paused", str(error))
-            self.problem = str(error)
-            self._loop.timer(partial(self._insist, work, done)).after(_RETRY_AFTER)
-
-        self._database.submit(work, succeeded, failed)
 
     def _surveyed(self, counts: tuple[list[tuple[str, int]], list[tuple[str, int]]]) -> None:
         for counter, rows in zip((self._waiting, self._failed), counts, strict=True):
@@ -307,4 +292,4 @@ class SqliteEngine:
                 self._wake_for_delay(following - self._now())
             self._offer_all()
 
-        self._insist(self._promote, promoted)
+        self._writes.submit(self._promote, promoted)

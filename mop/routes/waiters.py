@@ -72,9 +72,16 @@ class Waiters:
             self._tell(waiter, record.change)
         if waiter.caller.waiting and record:
             waiter.hops = waiter.hops if record.step_known else ()
-            if not self._waits.begin(waiter.caller, waiter.request.deadline, partial(self._needs, waiter)):
-                stuck = "every replica that could run a step of it is waiting on this caller"
-                self.refuse(waiter, Deadlock(f"run {run_id} is stored, but cannot be waited for: {stuck}"))
+
+    def can_end(self, waiter: Waiter) -> bool:
+        return self._waits.begin(waiter.caller, waiter.request.deadline, partial(self._needs, waiter))
+
+    def refuse_if_stuck(self, waiter: Waiter) -> None:
+        if waiter.caller.waiting and not self.can_end(waiter):
+            stuck = "every replica that could run a step of it is waiting on this caller"
+            self.refuse(
+                waiter, Deadlock(f"run {waiter.request.run_id} is stored, but cannot be waited for: {stuck}")
+            )
 
     def changed(self, change: Change) -> None:
         for waiter in list(self._by_run.get(change.run.id, ())):

@@ -130,7 +130,7 @@ def test_a_route_whose_steps_live_in_two_applications(app, make_app, broker):
             routes.start(chain("a", "far"), "")
         return
     run = routes.start(chain("a", "far", "b", "far"), "")
-    until(lambda: "the step far has no consumer; 1 runs" in app.cli("routes").stdout)
+    until(lambda: "the step far has no consumer, and 1 waiting" in app.cli("routes").stdout)
     assert app.stop() == 0
     far = make_app("far").start(broker.replace('"shop"', '"far"') + 'workers.o.target = "app:Other"', other)
     far.wait_for_marks("far")
@@ -335,3 +335,39 @@ def test_finished_runs_are_pruned_after_retention_and_failed_ones_are_not(app, b
     good = routes.start(chain("a sync"), "")
     until(lambda: app.cli("routes", "show", good.id).returncode == 2)
     assert bad.status() == "failed"
+
+
+def test_a_rolling_restart_may_rename_a_steps_method_and_add_a_step(app, broker):
+    old = "class W(mop.Worker):\n    replicas = 3\n    @mop.step(name='s', attempts=1)\n    def old(self, n): time.sleep(0.005)\n"
+    client = app.start(broker + WORKERS, old).client
+    runs = client.routes.start_many(chain("s"), range(200))
+    app.write_code(
+        old.replace("def old", "def renamed") + "    @mop.step(attempts=1)\n    def added(self, n): pass"
+    )
+    client.restart("w")
+    assert [run.wait(30) for run in runs] == list(range(200))
+    assert client.routes.start(chain("added"), 1).wait(30) == 1
+
+
+def test_a_full_disk_pauses_routes_with_a_word_and_loses_and_doubles_nothing(app, broker):
+    code = (
+        CODE
+        + """
+class Filler(mop.Worker):
+    interval, start_priority = "1h", 200
+    def do_work(self):
+        route, refusals = mop.Route("r").step("same"), 0
+        self.routes.start(route, "before").wait()
+        with open(".mop/filler", "wb", 0) as filler, __import__("contextlib").suppress(OSError):
+            while True: filler.write(b"x" * 4096)
+        for _ in range(3):
+            try: self.routes.start(route, "once", run_id="once")
+            except mop.Unavailable as error: refusals += "disk is full" in str(error)
+        os.unlink(".mop/filler")
+        while self.supervisor.status()["broker"]["problem"]: time.sleep(0.05)
+        mark("recovered", refusals=refusals, result=self.routes.start(route, "once", run_id="once").wait())
+"""
+    )
+    app.write(broker + WORKERS + 'workers.f.target = "app:Filler"', code).launch_on_a_small_disk()
+    assert [(mark["refusals"], mark["result"]) for mark in app.wait_for_marks("recovered")] == [(3, "once")]
+    assert steps(app, "payload") == ["before", "once"]

@@ -2,13 +2,13 @@ import contextlib
 import json
 import re
 import subprocess
-import urllib.error
-import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import free_port, need_program, until
 from support.proxy import Proxy
 from support.rabbit import Cluster, broker_config
+from support.web import fetch
 
 import mop
 from ipc import requests
@@ -83,13 +83,7 @@ def test_r5_twenty_five_lost_connections_lose_and_fail_no_run(app, proxy):
 
 
 def ready(port):
-    try:
-        return (
-            urllib.request.urlopen(f"http://127.0.0.1:{port}/actuator/health/readiness", timeout=10).status
-            == 200
-        )
-    except urllib.error.HTTPError:
-        return False
+    return fetch(port, "/actuator/health/readiness").status == 200
 
 
 def test_r6_a_disk_alarm_fails_starts_and_readiness_and_then_all_resumes(app):
@@ -201,3 +195,41 @@ def test_amqps_verifies_the_certificate_and_the_host(make_app, tmp_path):
         )
         assert app.client.routes.start("r", 1).wait(30) == 2
         assert app.stop() == 0
+
+
+def test_a_queue_that_the_broker_refuses_fails_its_runs_and_harms_no_others(app, rabbit):
+    config = broker_config(rabbit.url)
+    with rabbit.channel() as channel:
+        channel.queue_declare(re.search(r"test-\w+", config)[0] + ".step.classic", durable=True)
+    routes = app.start(config + ONE, QUICK).client.routes
+    with pytest.raises(mop.RouteFailed, match="PRECONDITION_FAILED"):
+        routes.start(mop.Route("bad").step("one").step("classic"), 1).wait(30)
+    assert routes.start("r", 2).wait(30) == 3
+    assert len(app.events("broker_disconnected")) == 1
+
+
+def test_a_busy_instance_still_counts_as_a_consumer_and_its_discard_reaches_the_starter(make_app, rabbit):
+    code = """
+    class W(mop.Worker):
+        @mop.step(attempts=1)
+        def one(self, n): n or 1 / 0
+        @mop.action
+        def hold(self): mark("hold"); wait_for("go")
+        @mop.action
+        def await_one(self): mark("waiting"); return self.routes.start(mop.Route("r").step("one", "sync"), 7).wait()
+    """
+    config = broker_config(rabbit.url) + ONE
+    a, b = (make_app(name).start(config, code) for name in "ab")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(b.client.call, "w", "hold")
+        b.wait_for_marks("hold")
+        assert [run.wait(30) for run in a.client.routes.start_many("r", [1, 2, 3, 4])] == [1, 2, 3, 4]
+        waiting = threads.submit(a.client.call, "w", "await_one")
+        a.wait_for_marks("waiting")
+        assert json.loads(a.cli("routes", "--json").stdout)["steps"]["one"]["consumers"] == 2
+        b.open("go")
+        assert waiting.result() == 7
+    with pytest.raises(mop.RouteFailed):
+        a.client.routes.start("r", 0, run_id="job").wait(30)
+    assert b.cli("routes", "discard", "job").returncode == 0
+    until(lambda: a.cli("routes", "show", "job").returncode == 2)

@@ -34,24 +34,26 @@ class Census:
             self._delays[queue.name] = step, queue
         return queue
 
-    def refresh(self, steps: list[str], done: Callable[[], object]) -> None:
-        waiting: Counter[str] = Counter()
+    def refresh(self, steps: list[str], done: Callable[[], object], thorough: bool) -> None:
+        waiting: Counter[str] = Counter({step: len(intake.held) for step, intake in self._intakes.items()})
 
-        def counted(step: str, own: int, messages: int, consumers: int) -> None:
-            held = len(self._intakes[step].held) if step in self._intakes else 0
-            waiting[step] += messages + held
+        def count_waiting(step: str, messages: int, consumers: int) -> None:
+            waiting[step] += messages
+
+        def count_servers(step: str, own: bool, messages: int, consumers: int) -> None:
             self._others[step] = max(0, consumers - own)
 
         def ended(finish: Finish, failures: int, consumers: int) -> None:
             self._waiting = waiting
-            finish(done if consumers else partial(self._shelf.recount, failures, done))
+            finish(done if consumers else partial(self._shelf.recount, failures, thorough, done))
 
         def work(session: Session, finish: Finish) -> None:
             for step in steps:  # answers come in the order of asking
-                own = step in self._intakes and self._intakes[step].consuming
-                session.count(self._queues.step(step), partial(counted, step, own))
+                own = step in self._intakes and self._intakes[step].presence is not None
+                session.count(self._queues.step(step), partial(count_waiting, step))
+                session.count(self._queues.servers(step), partial(count_servers, step, own))
             for step, queue in self._delays.values():
-                session.count(queue, lambda messages, _, step=step: waiting.update({step: messages}))  # type: ignore[misc]
+                session.count(queue, partial(count_waiting, step))
             session.count(self._queues.failed, partial(ended, finish))
 
         done() if self._link.problem else self._link.request(work, lambda error: done(), _DEADLINE)

@@ -22,9 +22,10 @@ from mop.routes.rabbitmq.queues import Queue, Queues
 from mop.routes.rabbitmq.session import Session
 from mop.routes.rabbitmq.shelf import Shelf
 from mop.state.database import Database
-from worker_runtime.errors import Error
+from worker_runtime.errors import Error, Unavailable
 
 _OUTCOMES_AT_ONCE = 32
+_MOST_REMEMBERED, _PAUSE_AFTER_A_LAP = 1000, 0.2
 _LONGEST_WAIT_FOR_A_REPLICA = 0.5
 
 _Messages = list[tuple[Queue, bytes]]
@@ -37,7 +38,7 @@ class RabbitEngine:
         self, loop: Loop, database: Database, journal: Journal, listener: Listener, broker: Broker
     ) -> None:
         self._loop, self._listener, self._broker, self._instance = loop, listener, broker, database.instance
-        self._queues, self._ledger = Queues(broker.namespace), Ledger(database, journal, listener)
+        self._queues, self._ledger = Queues(broker.namespace), Ledger(loop, database, journal, listener)
         self._link = Link(loop, journal, broker.urls, self._on_session)
         self._replicas: Mapping[str, int] = {}
         self._intakes: dict[str, Intake] = {}
@@ -45,14 +46,14 @@ class RabbitEngine:
         self._overdue = loop.timer(self._find_overdue)
         self._starting: dict[str, list[Callable[[], None]]] = {}
         self._awaited: Container[str] | None = None
-        self._recording = 0
+        self._passed_on: set[str] = set()
         self._closed: bool | None = None
         self._shelf = Shelf(loop, self._link, self._queues)
         self._census = Census(self._link, self._queues, self._shelf, self._intakes)
 
     @property
     def problem(self) -> str | None:
-        return self._link.problem
+        return self._link.problem or self._ledger.writes.problem
 
     def start(self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed) -> None:
         def publish(new: list[Change], session: Session, finish: Finish) -> None:
@@ -62,7 +63,11 @@ class RabbitEngine:
             session.publish(messages, partial(finish, partial(self._ledger.started, new, done, failed)))
 
         def begin(new: list[Change]) -> None:
-            self._link.request(partial(publish, new), failed) if new else done()
+            why = self._ledger.writes.problem or next(filter(None, map(self._refusal, new)), None)
+            if why:
+                failed(Unavailable(why))
+            else:
+                self._link.request(partial(publish, new), failed) if new else done()
 
         if fresh:
             begin(changes)
@@ -81,9 +86,7 @@ class RabbitEngine:
             longest_wait = min(_LONGEST_WAIT_FOR_A_REPLICA, self._broker.margin / 4)
             for step in replicas.keys() - self._intakes.keys():
                 receive = partial(self._receive, step)
-                self._intakes[step] = Intake(
-                    self._loop, session, self._queues.step(step), longest_wait, receive
-                )
+                self._intakes[step] = Intake(self._loop, session, self._queues, step, longest_wait, receive)
         wanted = self._awaited is None or bool(self._awaited)
         for step, intake in self._intakes.items():
             intake.serve(replicas.get(step, 0) * wanted)
@@ -92,7 +95,7 @@ class RabbitEngine:
         intake = self._intakes.get(step)
         while intake and (delivery := intake.take()):
             if self._awaited is not None and delivery.run.id not in self._awaited:
-                self._pass_on(step, delivery.receipt)
+                self._pass_on(step, delivery)
                 continue
             self._begun[delivery] = self._loop.now
             if self._overdue.due is None:
@@ -106,6 +109,9 @@ class RabbitEngine:
     def settle(self, delivery: Delivery, change: Change, done: Callable[[], object]) -> None:
         """If its session was lost, the broker has given the step out again, and this result is void."""
         receipt, before = delivery.receipt, delivery.run
+        if why := self._refusal(change):
+            change = model.abort(before, why)
+            done = partial(self._listener.run_failed_here, change)
         began = self._begun.pop(delivery, 0.0)
         if intake := self._intakes.get(before.hops[0].step):
             intake.note_step(self._loop.now - began, delivery.size)
@@ -138,37 +144,65 @@ class RabbitEngine:
     def retry(self, run_id: str | None, done: Callable[[int], object], failed: Failed) -> None:
         def resend(session: Session, failure: Failure, remove: Callable[[], None]) -> None:
             run = failures.run_of(failure)
-            if run is None:
-                session.publish([(self._queues.step(failure.step), failure.message)], remove)
+            if run is None:  # from a step's queue if it has a step, and otherwise news for this instance
+                queue = (
+                    self._queues.step(failure.step)
+                    if failure.step
+                    else self._queues.outcomes(self._instance, own=True)
+                )
+                session.publish([(queue, failure.message)], remove)
+            elif self._refusal(model.retry(run)):
+                session.publish([(self._queues.failed, formats.write(failure))], remove)
             else:  # the news goes first, or it could overtake that of a second failure
                 change = model.retry(run)
                 self._send(session, [], [change], partial(session.publish, self._onward(change), remove))
 
-        self._shelf.take(
-            lambda failure: bool(failure.step) and run_id in (None, failure.id), resend, done, failed
-        )
+        self._shelf.take(run_id, resend, done, failed)
 
     def discard(self, run_id: str, done: Callable[[int], object], failed: Failed) -> None:
-        self._ledger.forget_failed(run_id)
-        self._shelf.take(lambda failure: failure.id == run_id, lambda _, __, remove: remove(), done, failed)
+        def drop(session: Session, failure: Failure, remove: Callable[[], None]) -> None:
+            run = failures.run_of(failure)
+            if run is None or run.starter == self._instance:
+                self._ledger.forget_failed(run_id, remove)
+            else:
+                outcome = Outcome(FORMAT, Status.FAILED, run, "", "", discarded=True)
+                session.publish(
+                    [(self._queues.outcomes(run.starter[:100], own=False), formats.write(outcome))], remove
+                )
+
+        self._shelf.take(run_id, drop, done, failed)
 
     def counts(self) -> Mapping[str, StepCounts]:
         return self._census.counts
 
-    def refresh(self, steps: list[str], done: Callable[[], object]) -> None:
-        self._census.refresh(steps, done)
+    def refresh(self, steps: list[str], done: Callable[[], object], *, thorough: bool = False) -> None:
+        self._census.refresh(steps, done, thorough)
 
     def finish(self) -> bool:
         session = self._link.session
-        if self._closed is None and session and not self.problem and session.idle and not self._recording:
+        if (
+            self._closed is None
+            and session
+            and not self.problem
+            and session.idle
+            and not self._ledger.writes.unfinished
+        ):
             self._closed = False
             session.close(partial(setattr, self, "_closed", True))
-        return bool(self._closed or self.problem)
+        return bool(self._closed) or self._link.session is None
 
     def _after_start(self, run_id: str, report: Callable[..., object], *error: Error) -> None:
         report(*error)
-        for start_again in self._starting.pop(run_id):
+        for start_again in self._starting.pop(run_id, ()):
             start_again()
+
+    def _refusal(self, change: Change) -> str | None:
+        if not self._link.refused:
+            return None
+        onward = (one.run.hops[0].step for one in (change, *change.children) if one.status is Status.RUNNING)
+        return next(
+            filter(None, (self._link.refused.get(self._queues.step(step).name) for step in onward)), None
+        )
 
     def _onward(self, change: Change) -> _Messages:
         messages = []
@@ -194,22 +228,11 @@ class RabbitEngine:
             return
         change, rest = news[0], partial(self._send, session, [], news[1:], then)
         if change.run.starter == self._instance:
-            session.publish(messages, partial(self._record, session, change, rest))
+            session.publish(messages, partial(self._ledger.record, change, rest))
         else:
             outcome = Outcome(FORMAT, change.status, change.run, change.error, change.traceback)
             notice = [(self._queues.outcomes(change.run.starter[:100], own=False), formats.write(outcome))]
             session.publish(messages, partial(session.publish, notice, rest))
-
-    def _record(self, session: Session, change: Change, then: Callable[[], object]) -> None:
-        def recorded() -> None:
-            self._recording -= 1
-            then()
-
-        def try_again(error: Error) -> None:
-            self._loop.timer(partial(self._ledger.record, change, recorded, try_again)).after(1.0)
-
-        self._recording += 1
-        self._ledger.record(change, recorded, try_again)
 
     def _on_session(self, session: Session | None) -> None:
         self._intakes.clear()
@@ -225,12 +248,15 @@ class RabbitEngine:
     def _hear_outcome(self, session: Session, tag: int, deliveries: int, body: bytes) -> None:
         acknowledge = partial(session.acknowledge, tag)
         try:
-            change = formats.read(Outcome, body).as_change()
+            outcome = formats.read(Outcome, body)
         except Unreadable as error:
             self._shelve(session, failures.unreadable("", body, str(error), time.time()), acknowledge)
         else:
-            self._ledger.moved(change)
-            self._record(session, change, acknowledge)
+            self._ledger.moved(outcome.as_change())
+            if outcome.discarded:
+                self._ledger.forget_failed(outcome.run.id, acknowledge)
+            else:
+                self._ledger.record(outcome.as_change(), acknowledge)
 
     def _receive(self, step: str, receipt: Receipt) -> None:
         try:
@@ -252,14 +278,19 @@ class RabbitEngine:
         session.publish([(self._queues.failed, formats.write(failure))], then)
         self._listener.run_failed_here(failures.as_record(failure).change)
 
-    def _pass_on(self, step: str, receipt: Receipt) -> None:
+    def _pass_on(self, step: str, delivery: Delivery) -> None:
         """While stopping, send a run to the back of its queue, to get at an awaited one behind it."""
+        receipt, lapped = delivery.receipt, delivery.run.id in self._passed_on
+        if len(self._passed_on) < _MOST_REMEMBERED:
+            self._passed_on.add(delivery.run.id)
+        self._intakes[step].note_step(0, delivery.size)
 
         def passed() -> None:
             receipt.session.acknowledge(receipt.tag)
             self.serve(self._replicas)
 
-        receipt.session.publish([(self._queues.step(step), receipt.body)], passed)
+        send = partial(receipt.session.publish, [(self._queues.step(step), receipt.body)], passed)
+        self._loop.timer(send).after(_PAUSE_AFTER_A_LAP * lapped)  # the awaited run is not in this queue yet
 
     def _find_overdue(self) -> None:
         allowed = self._broker.consumer_timeout - self._broker.margin / 2

@@ -59,9 +59,10 @@ class Look:
     """One pass over the failures that are there when it begins."""
 
     def __init__(
-        self, loop: Loop, session: Session, queue: Queue, visit: Visit, done: Callable[[], None]
+        self, loop: Loop, session: Session, queue: Queue, window: int, visit: Visit, done: Callable[[], None]
     ) -> None:
         self._loop, self._session, self._queue, self._visit, self._done = loop, session, queue, visit, done
+        self._window = window
         self._kept: list[int] = []
         self._unseen = self._removing = 0
         self._consumer: str | None = None
@@ -85,8 +86,8 @@ class Look:
         if not messages:
             self._done()
             return
-        self._unseen = min(messages, MOST_SEEN)
-        self._consumer = self._session.consume(self._queue, self._unseen, self._on_message)
+        self._unseen = min(messages, MOST_SEEN) if self._window == MOST_SEEN else messages
+        self._consumer = self._session.consume(self._queue, min(self._unseen, self._window), self._on_message)
         self._quiet.after(_QUIET_MEANS_DONE)
 
     def _on_message(self, tag: int, deliveries: int, body: bytes) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mop.loop import Loop
 from mop.routes.engine import Delivery
-from mop.routes.rabbitmq.queues import Queue
+from mop.routes.rabbitmq.queues import Queues
 from mop.routes.rabbitmq.session import Session
 
 WIDEST_WINDOW = 128
@@ -33,11 +33,12 @@ class Intake:
         self,
         loop: Loop,
         session: Session,
-        queue: Queue,
+        queues: Queues,
+        step: str,
         longest_wait: float,
         receive: Callable[[Receipt], None],
     ) -> None:
-        self._loop, self._session, self._queue, self._receive = loop, session, queue, receive
+        self._loop, self._session, self._queue, self._receive = loop, session, queues.step(step), receive
         self._longest_wait = longest_wait
         self.held: deque[Delivery] = deque()
         self.replicas = 0
@@ -46,11 +47,10 @@ class Intake:
         self._declared = self._parked = False
         self._expected_until = 0.0
         self._timer = loop.timer(self._check_waiting)
-        session.declare(queue, self._on_declared)
-
-    @property
-    def consuming(self) -> bool:
-        return self._consumer is not None
+        self._servers = queues.servers(step)
+        self.presence: str | None = None
+        """The tag of the consumer by which other instances know that this one offers the step."""
+        session.declare(self._servers, partial(session.declare, self._queue, self._on_declared))
 
     def serve(self, replicas: int) -> None:
         self.replicas = replicas
@@ -90,7 +90,17 @@ class Intake:
         self._declared = True
         self._adjust()
 
+    def _show_presence(self) -> None:
+        if self.replicas and self._declared and self.presence is None:
+            self.presence = self._session.consume(
+                self._servers, 1, lambda tag, *_: self._session.acknowledge(tag)
+            )
+        elif not self.replicas and self.presence is not None:
+            self._session.cancel(self.presence)
+            self.presence = None
+
     def _adjust(self) -> None:
+        self._show_presence()
         window = 0 if self._parked or not self._declared else self.replicas
         if window and self._quick_steps >= _QUICK_STEPS_TO_WIDEN:
             window = max(window, WIDEST_WINDOW)

@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from ipc import codec
 from mop.logs.journal import Journal
+from mop.loop import Loop
 from mop.routes import formats
 from mop.routes.engine import Failed, Listener, Record
+from mop.routes.insisting import Insisting
 from mop.routes.model import Change, Hop, Status
 from mop.state import runs
 from mop.state.database import Connection, Database
+from worker_runtime.errors import Error
 
 _POSITIONS_KEPT = 10_000
 _NO_PAYLOAD = codec.encode(None)
@@ -31,8 +34,9 @@ def _write(db: Connection, change: Change, *, only_if_new: bool) -> None:
 
 
 class Ledger:
-    def __init__(self, database: Database, journal: Journal, listener: Listener) -> None:
+    def __init__(self, loop: Loop, database: Database, journal: Journal, listener: Listener) -> None:
         self._database, self._journal, self._listener = database, journal, listener
+        self.writes = Insisting(loop, database, journal, lambda: None)
         self._positions: dict[str, tuple[Hop, ...]] = {}
         """Where the latest runs stood when this instance last saw them; enough to spot a deadlock."""
         database.submit(runs.survey, self._warn_of_embedded_runs, lambda error: None)
@@ -53,23 +57,29 @@ class Ledger:
                 for one in (change, *change.children):
                     _write(db, one, only_if_new=True)
 
-        self._database.submit(write, lambda _: done(), failed)
+        failures: list[Error] = []
+
+        def refuse(error: Error) -> None:
+            failures.append(error)
+            failed(error)
+
+        self.writes.submit(write, lambda _: failures or done(), refuse)
 
     def moved(self, change: Change) -> None:
         if change.run.id in self._positions:
             self._positions[change.run.id] = change.run.hops
 
-    def record(self, change: Change, done: Callable[[], object], failed: Failed) -> None:
+    def record(self, change: Change, done: Callable[[], object]) -> None:
         def written(_: None) -> None:
             self._listener.run_changed(change)
             done()
 
         if change.status is not Status.RUNNING:
             self._positions.pop(change.run.id, None)
-        self._database.submit(partial(_write, change=change, only_if_new=False), written, failed)
+        self.writes.submit(partial(_write, change=change, only_if_new=False), written)
 
-    def forget_failed(self, run_id: str) -> None:
-        self._database.submit(partial(runs.delete_failed, run_id=run_id), lambda _: None, lambda error: None)
+    def forget_failed(self, run_id: str, done: Callable[[], object]) -> None:
+        self.writes.submit(partial(runs.delete_failed, run_id=run_id), lambda _: done())
 
     def get(self, run_id: str, done: Callable[[Record | None], object], failed: Failed) -> None:
         def found(record: Record | None) -> None:

@@ -37,6 +37,7 @@ class Link:
             raise StateError(f"broker.url cannot be used: {error}") from None
         self.session: Session | None = None
         self.problem: str | None = "not connected to RabbitMQ yet"
+        self.refused: dict[str, str] = {}
         self._requests: dict[_Request, None] = {}
         self._pause, self._complaint = _FIRST_PAUSE, ""
         self._reconnect = loop.timer(lambda: Session(loop, next(self._nodes), self))

@@ -40,6 +40,10 @@ class Queues:
             f"{self._namespace}.step.{step}", delivery_limit=_BACKSTOP, **_spilling_into(self.failed)
         )
 
+    def servers(self, step: str) -> Queue:
+        """Always empty. Each instance that offers the step consumes it, even while it takes no runs."""
+        return _quorum(f"{self._namespace}.servers.{step}")
+
     def delay(self, step: str, seconds: float) -> Queue:
         """One for each delay, since a message that expires later would block those behind it."""
         milliseconds = max(1, round(seconds * 1000))

@@ -1,6 +1,7 @@
 """One connection to the broker, from its opening to its loss. Any surprise ends it, and another is made."""
 
 import itertools
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol, cast
@@ -21,6 +22,9 @@ OnMessage = Callable[[int, int, bytes], None]
 
 
 class Owner(Protocol):
+    refused: dict[str, str]
+    """Steps' queues that the broker will not declare, each with the reason."""
+
     def opened(self, session: "Session") -> None: ...
     def lost(self, session: "Session", why: str) -> None: ...
     def blocked(self, why: str | None) -> None: ...
@@ -90,7 +94,7 @@ class Session:
 
     def count(self, queue: Queue, done: Callable[[int, int], object]) -> None:
         """`done` gets the numbers of ready messages and of consumers."""
-        if self._usable():
+        if self._usable() and queue.name not in self._owner.refused:
             callback = self.answered(
                 lambda frame: done(frame.method.message_count, frame.method.consumer_count)
             )
@@ -214,4 +218,9 @@ class Session:
         self._owner.blocked(reason)
 
     def _on_closed(self, source: Any, error: BaseException) -> None:
+        # Asking again would end every later session too, and repeat the step that leads there.
+        if found := re.search(
+            r"(?:PRECONDITION_FAILED|ACCESS_REFUSED).*? queue '(.*?\.step\..*?)' in vhost", str(error)
+        ):
+            self._owner.refused[found[1]] = f"{_cause(error)}; put that queue right, then restart MOP"
         self.end(_cause(error))

@@ -7,13 +7,14 @@ from functools import partial
 from mop.loop import Loop
 from mop.routes.engine import MOST_FAILURES_LISTED, Failed, Record
 from mop.routes.formats import Failure
-from mop.routes.rabbitmq.failures import Look, as_record
+from mop.routes.rabbitmq.failures import MOST_SEEN, Look, as_record
 from mop.routes.rabbitmq.link import Finish, Link
 from mop.routes.rabbitmq.queues import Queues
 from mop.routes.rabbitmq.session import Session
 from worker_runtime.errors import Error, Unavailable
 
 _MOST_WAITING = 100
+_TAKEN_AT_ONCE = 16  # each is in memory until it is confirmed elsewhere
 _DEADLINE = 600.0
 
 Act = Callable[[Session, Failure, Callable[[], None]], object]
@@ -26,8 +27,10 @@ class Shelf:
         self.by_step: Counter[str] = Counter()
         """As of the last look."""
 
-    def recount(self, messages: int, done: Callable[[], object]) -> None:
-        if messages == self.by_step.total() or self._turns:
+    def recount(self, messages: int, thorough: bool, done: Callable[[], object]) -> None:
+        if not messages and not self._turns:
+            self.by_step.clear()
+        if not (thorough and messages) and (messages == self.by_step.total() or self._turns):
             done()
         else:
             self._look(lambda session, failure, remove: False, done, lambda error: done())
@@ -51,26 +54,25 @@ class Shelf:
 
         self._look(visit, lambda: done(sorted(records, key=lambda record: -(record.time or 0))), failed)
 
-    def take(
-        self, chosen: Callable[[Failure], bool], act: Act, done: Callable[[int], object], failed: Failed
-    ) -> None:
+    def take(self, run_id: str | None, act: Act, done: Callable[[int], object], failed: Failed) -> None:
         """`act` must end by calling its last argument, which removes the failure."""
         count = 0
 
         def visit(session: Session, failure: Failure, remove: Callable[[], None]) -> bool:
             nonlocal count
-            if taken := chosen(failure):
+            if taken := run_id in (None, failure.id):
                 count += 1
                 act(session, failure, remove)
             return taken
 
-        self._look(visit, lambda: done(count), failed)
+        self._look(visit, lambda: done(count), failed, MOST_SEEN if run_id else _TAKEN_AT_ONCE)
 
     def _look(
         self,
         visit: Callable[[Session, Failure, Callable[[], None]], bool],
         done: Callable[[], object],
         failed: Failed,
+        window: int = MOST_SEEN,
     ) -> None:
         left: Counter[str] = Counter()
 
@@ -80,7 +82,7 @@ class Shelf:
             return taken
 
         def work(session: Session, finish: Finish) -> None:
-            Look(self._loop, session, self._queue, partial(counting, session), partial(finish, ended))
+            Look(self._loop, session, self._queue, window, partial(counting, session), partial(finish, ended))
 
         def ended(error: Error | None = None) -> None:
             if error:
