@@ -12,6 +12,8 @@ class Describe(NamedTuple):
     target: str
     settings: bytes
     options: list[str]
+    wraps: str | None
+    """A second target, for a built-in worker that serves a user's object."""
 
 
 @message

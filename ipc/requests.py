@@ -32,6 +32,7 @@ class Shutdown(NamedTuple):
 class Restart(NamedTuple):
     worker: str
     force: bool = False
+    wait: bool = True
 
 
 class GetInstances(NamedTuple):
@@ -157,3 +158,42 @@ class RetryRuns(NamedTuple):
 
 class DiscardRun(NamedTuple):
     run_id: str
+
+
+class StopWorker(NamedTuple):
+    worker: str
+
+
+class StartWorker(NamedTuple):
+    worker: str
+
+
+class Scale(NamedTuple):
+    worker: str
+    replicas: int
+
+
+class Trigger(NamedTuple):
+    worker: str
+    wait: bool
+
+
+class Reload(NamedTuple):
+    pass
+
+
+class GetLogs(NamedTuple):
+    """The recent lines or, given an earlier answer's `cursor`, the next ones as soon as there are any."""
+
+    worker: str | None
+    cursor: int | None = None
+
+
+class GetSamples(NamedTuple):
+    """Each replica's samples from monitoring rounds later than the one numbered `after`."""
+
+    after: int
+
+
+class GetAdmin(NamedTuple):
+    pass

@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
 
 from mop.config.application import Config
 from mop.core.application import State
@@ -17,7 +16,7 @@ from mop.logs.sink import Sink
 from mop.loop import Loop
 from mop.processes.launcher import descriptor_shortage
 from mop.processes.nursery import Nursery
-from mop.services.assembly import open_services
+from mop.services.assembly import Services, open_services
 from mop.state.folder import StateError, StateFolder
 from mop.systemd import Notifier
 from worker_runtime.units import format_duration
@@ -45,15 +44,26 @@ def run(config: Config) -> int:
         journal.sink.flush()
 
 
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NOCTTY))
+    except OSError:
+        return False
+    return True
+
+
 class Supervisor:
     def __init__(self, config: Config, journal: Journal) -> None:
         self._config, self._journal = config, journal
+        self._under_terminal = (
+            _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        )  # not nohup
         self._loop = Loop(self._report_bug)
         self._loop.on_signals(
             {
                 signal.SIGTERM: lambda: self._on_stop_signal("SIGTERM"),
                 signal.SIGINT: lambda: self._on_stop_signal("SIGINT"),
-                signal.SIGHUP: lambda: self._on_stop_signal("SIGHUP"),
+                signal.SIGHUP: self._on_hangup,
                 signal.SIGCHLD: lambda: self._nursery.children.reap(),
             }
         )
@@ -65,7 +75,7 @@ class Supervisor:
         self._application = self._crew.application
         self._systemd = Notifier(self._loop)
         self._shutdown_timer = self._loop.timer(lambda: self._kill_all("shutdown_timeout has passed"))
-        self._all_stored: Callable[[], bool] = lambda: True
+        self._opened = Services(reload=lambda: None, all_stored=lambda: True)
         self._give_up_at: float | None = None
         self._services = contextlib.ExitStack()
 
@@ -97,9 +107,12 @@ class Supervisor:
             if shortage := descriptor_shortage(replicas):
                 raise StateError(shortage)
             self._nursery.launcher.warm_up()
-            self._all_stored = open_services(self._crew, self._folder, self._services)
+            for worker in self._config.workers.values():
+                if worker.listen:
+                    self._nursery.ports.descriptor(worker.listen)
+            self._opened = open_services(self._crew, self._folder, self._services)
         except (StateError, OSError) as error:
-            self._application.fail(str(error))
+            self._application.fail(getattr(error, "strerror", None) or str(error))
         else:
             self._crew.start()
 
@@ -110,7 +123,18 @@ class Supervisor:
         if self._give_up_at is None:
             self._give_up_at = self._loop.now + _PATIENCE_AT_THE_END
             self._loop.timer(lambda: None).set(self._give_up_at)
-        return not self._all_stored() and self._loop.now < self._give_up_at and not self._crew.hurried
+        if self._opened.all_stored():
+            return False
+        if self._loop.now < self._give_up_at and not self._crew.hurried:
+            return True
+        self._journal.event(logging.WARNING, "results_not_stored", "the steps that ended last may run again")
+        return False
+
+    def _on_hangup(self) -> None:
+        if self._under_terminal and not _has_terminal():
+            self._application.shut_down("its terminal has closed")
+        else:
+            self._opened.reload()
 
     def _on_stop_signal(self, name: str) -> None:
         if self._first_signal is None:

@@ -62,7 +62,10 @@ class Context:
         self.runner = Runner(self.log)
         self.transport: Transport = Connection(state_dir, incarnation, self.runner.hook_awaits_this_task)
         self.worker: Worker | None = None
+        # For built-in workers:
         self.program_pid: int | None = None
+        self.listener: int | None = None
+        self.wrapped: Any = None
 
     @cached_property
     def log(self) -> logging.Logger:

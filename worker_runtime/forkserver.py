@@ -10,7 +10,7 @@ import traceback
 
 from worker_runtime import keeper, linux, loader, signals
 
-DESCRIPTORS_PER_REQUEST = 3
+DESCRIPTORS_PER_REQUEST = 4
 
 
 def main(arguments: list[str]) -> None:

@@ -23,7 +23,9 @@ _KILL_AGAIN_AFTER = 0.05  # a process may fork between being listed and being ki
 _POOL_MARKS = (b"multiprocessing.", b"multiprocess.", b"loky.")
 
 
-def main(lock: int, link_fd: int, output_reader: int, output_writer: int) -> None:
+def main(
+    lock: int, link_fd: int, output_reader: int, output_writer: int, listener: int | None = None
+) -> None:
     with contextlib.suppress(PermissionError):  # under `spawn` it leads a session already
         os.setsid()
     linux.outlive_parent()
@@ -36,11 +38,13 @@ def main(lock: int, link_fd: int, output_reader: int, output_writer: int) -> Non
     while received == []:
         received = link.receive()
     if received:
-        Keeper(link, received[0], lock, output_reader).run()
+        Keeper(link, received[0], lock, output_reader, listener).run()
 
 
 class Keeper:
-    def __init__(self, link: Link, launch: messages.Launch, lock: int, output: int) -> None:
+    def __init__(
+        self, link: Link, launch: messages.Launch, lock: int, output: int, listener: int | None
+    ) -> None:
         self._link, self._launch, self._output = link, launch, output
         self._grace = launch.grace
         self._kill_at: float | None = None
@@ -52,10 +56,12 @@ class Keeper:
         self._dumps, dump_writer = os.pipe()
         keepers_own = (lock, output, link.fileno(), self._leash.fileno(), self._dumps)
         self._worker = forking.start(
-            process.serve_worker, launch, os.getpid(), workers_leash, dump_writer, keepers_own
+            process.serve_worker, launch, os.getpid(), workers_leash, dump_writer, listener, keepers_own
         )
         workers_leash.close()
         os.close(dump_writer)
+        if listener is not None:
+            os.close(listener)
         link.send(messages.Forked(os.getpid(), self._worker))
         process.set_title("mop-keeper", launch)
 

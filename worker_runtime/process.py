@@ -27,7 +27,12 @@ def set_title(role: str, launch: Launch) -> None:
 
 
 def serve_worker(
-    launch: Launch, keeper: int, to_keeper: socket.socket, dumps: int, keepers_own: tuple[int, ...]
+    launch: Launch,
+    keeper: int,
+    to_keeper: socket.socket,
+    dumps: int,
+    listener: int | None,
+    keepers_own: tuple[int, ...],
 ) -> None:
     linux.die_with_parent(keeper)
     os.setpgid(0, 0)
@@ -43,6 +48,9 @@ def serve_worker(
     _reseed_numpy()
 
     here = context.Context(launch.worker, launch.replica, launch.state_dir, launch.incarnation)
+    here.listener = listener
+    if listener is not None:
+        os.set_inheritable(listener, False)
     context.activate(here)
     _handle_signals(here, to_keeper)
     host = Host(here)

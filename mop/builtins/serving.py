@@ -1,43 +1,74 @@
-"""Runs an ASGI application with uvicorn, on the worker's own event loop."""
+"""Runs an ASGI application with uvicorn, on the worker's own event loop and the socket that it was given."""
 
-import contextlib
+import asyncio
+import email.utils
+import functools
+import logging
 import socket
-from collections.abc import Iterator
+import time
 from typing import Any
 
 import uvicorn
+from uvicorn.server import ServerState
 
 from worker_runtime.errors import Refused
 
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = (error.strerror or "").partition(" (while")[0]
-        raise Refused(
-            f"cannot listen on {host}:{port}: {reason}; free the port, or change `listen`"
-        ) from None
+_TIME_TO_HANG_UP = 1.0
+_LOOK_EVERY = 0.01
 
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # the runtime owns them
+@functools.lru_cache(1)
+def _date(second: int) -> bytes:
+    return email.utils.formatdate(second, usegmt=True).encode()
+
+
+class _State(ServerState):
+    """uvicorn keeps the date in a loop that wakes ten times a second. This one needs no such loop."""
+
+    closing = False
+
+    @property
+    def default_headers(self) -> list[tuple[bytes, bytes]]:
+        return [(b"date", _date(int(time.time()))), *[(b"connection", b"close")] * self.closing]
+
+    @default_headers.setter
+    def default_headers(self, headers: object) -> None:
+        pass
 
 
 class Serving:
-    def __init__(self, app: Any, listener: socket.socket, **options: Any) -> None:
-        config = uvicorn.Config(app, log_config=None, access_log=False, server_header=False, **options)
-        self._server, self._listener = _Server(config), listener
+    def __init__(self, app: Any, descriptor: int | None, **options: Any) -> None:
+        assert descriptor is not None
+        logging.getLogger("uvicorn").setLevel(max(logging.WARNING, logging.root.level))
+        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **options))
+        self._state = self._server.server_state = _State()
+        self._listener = socket.socket(fileno=descriptor)
 
     async def start(self) -> None:
-        """Not `serve`, whose main loop wakes ten times a second to look at a flag."""
         config = self._server.config
         config.load()
         self._server.lifespan = config.lifespan_class(config)
-        await self._server.startup([self._listener])
+        try:
+            await self._server.startup([self._listener])
+        except SystemExit:
+            pass
+        except OSError as error:
+            raise Refused(
+                "cannot listen on {}:{}: {}".format(*self._listener.getsockname()[:2], error.strerror)
+            ) from None
+        if not self._server.started:
+            raise Refused("the application's lifespan failed to start")
 
     async def stop(self) -> None:
-        if self._server.started:
-            await self._server.shutdown([self._listener])
+        """Closing an idle connection would race its client's next request, so ask it to hang up first."""
+        if not self._server.started:
+            return
+        self._state.closing = True
+        asyncio.get_running_loop().remove_reader(self._listener)
+        await asyncio.sleep(_LOOK_EVERY)  # for connections that were accepted, but are not set up yet
+        for server in self._server.servers:
+            server.close()
+        deadline = time.monotonic() + _TIME_TO_HANG_UP
+        while self._state.connections and time.monotonic() < deadline:
+            await asyncio.sleep(_LOOK_EVERY)
+        await self._server.shutdown()

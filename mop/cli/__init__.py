@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from mop.cli import call, control, inspect, lifecycle, routes
+from mop.cli import call, completion, control, inspect, lifecycle, routes
 
 
 class _Commands(click.Group):
@@ -32,7 +32,7 @@ def cli() -> None:
     """
 
 
-for module in (lifecycle, inspect, control, call):
+for module in (lifecycle, inspect, control, call, completion):
     for command in vars(module).values():
         if isinstance(command, click.Command) and command.callback.__module__ == module.__name__:
             cli.add_command(command)

@@ -5,12 +5,12 @@ import json
 import click
 
 from ipc import requests
-from mop.cli.common import MISTAKE, Failure, ask, clear_errors, config_option
+from mop.cli.common import MISTAKE, Failure, ask, clear_errors, config_option, worker_argument
 from mop.logs.text import printable
 
 
 @click.command()
-@click.argument("name")
+@worker_argument
 @click.argument("action", required=False)
 @click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--timeout", default="30s", show_default=True, metavar="DURATION", help="How long to wait.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mop.config.file import ConfigError, default_path, find_state_dir
+from mop.config.file import ConfigError, default_path, find_state_dir, read
 from mop.logs.text import printable
 from worker_runtime.errors import Error, Invalid, NotFound, NotRunning
 
@@ -24,6 +24,18 @@ config_option = click.option(
     metavar="FILE",
     help="The application's file.  [default: $MOP_CONFIG, then ./mop.toml]",
 )
+
+
+def complete_worker(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    try:
+        document = read(context.params.get("config") or default_path())
+    except ConfigError:
+        return []
+    names = [*document.get("workers", ()), *document.keys() & {"admin", "http", "scripts"}]
+    return [name for name in names if name.startswith(typed)]
+
+
+worker_argument = click.argument("name", shell_complete=complete_worker)
 
 
 class Failure(click.ClickException):

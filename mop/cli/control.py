@@ -5,7 +5,7 @@ import contextlib
 import click
 
 from ipc import requests
-from mop.cli.common import Failure, ask, config_option
+from mop.cli.common import Failure, ask, config_option, worker_argument
 
 _LAST_WORDS = 3.0  # bounded, since from another container the pid is someone else's
 
@@ -21,3 +21,71 @@ def shutdown(config: str) -> None:
         ask(config, requests.Shutdown(wait=True), timeout=None)
     linux.wait_for_exit(pid, _LAST_WORDS)
     click.echo("MOP has stopped.")
+
+
+@click.command()
+@worker_argument
+@click.option("--force", is_flag=True, help="Needed for the built-in workers admin, http and scripts.")
+@config_option
+def restart(name: str, force: bool, config: str) -> None:
+    """Restart a worker, one replica at a time.
+
+    Each new process imports the code anew. If one fails to start, the others are left as they are.
+    """
+    ask(config, requests.Restart(name, force), timeout=None)
+    click.echo(f"Restarted {name}.")
+
+
+@click.command()
+@worker_argument
+@config_option
+def stop(name: str, config: str) -> None:
+    """Stop one worker, and leave the rest running.
+
+    It stays stopped until `mop start`, a change to its table, or the next run of MOP.
+    """
+    ask(config, requests.StopWorker(name), timeout=None)
+    click.echo(f"Stopped {name}.")
+
+
+@click.command()
+@worker_argument
+@config_option
+def start(name: str, config: str) -> None:
+    """Start a worker that `mop stop` stopped."""
+    ask(config, requests.StartWorker(name), timeout=None)
+    click.echo(f"Started {name}.")
+
+
+@click.command()
+@worker_argument
+@click.argument("replicas", type=click.IntRange(0, 2**31), metavar="N")
+@config_option
+def scale(name: str, replicas: int, config: str) -> None:
+    """Change a worker's number of replicas.
+
+    This lasts until its table changes, or MOP exits.
+    """
+    ask(config, requests.Scale(name, replicas), timeout=None)
+    click.echo(f"{name} has {replicas} replica{'' if replicas == 1 else 's'}.")
+
+
+@click.command()
+@worker_argument
+@click.option("--no-wait", is_flag=True, help="Return without waiting for the cycle to end.")
+@config_option
+def trigger(name: str, no_wait: bool, config: str) -> None:
+    """Run one cycle now, on a free replica. Exits 1 if the cycle raises."""
+    ask(config, requests.Trigger(name, wait=not no_wait), timeout=None)
+    click.echo(f"Triggered {name}." if no_wait else f"{name} ran one cycle.")
+
+
+@click.command()
+@config_option
+def reload(config: str) -> None:
+    """Reread the file, and apply what has changed.
+
+    Only workers whose tables changed are touched. A file with a mistake changes nothing.
+    """
+    told = ask(config, requests.Reload(), timeout=None)
+    click.echo(f"Reloaded: {'; '.join(told) or 'nothing has changed'}.")

@@ -1,12 +1,15 @@
 """Commands that look at a running instance and change nothing."""
 
+import contextlib
 import json
 import textwrap
+import time
 
 import click
 
 from ipc import requests
-from mop.cli.common import FAILED, ask, config_option
+from mop.cli.common import FAILED, NOT_RUNNING, Failure, ask, complete_worker, config_option, worker_argument
+from mop.config.file import find_state_dir
 from mop.logs.text import printable
 
 
@@ -19,15 +22,24 @@ def _block(title: str, text: str | None) -> None:
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 @click.option("--all", "everyone", is_flag=True, help="Show every instance on the bus.")
-def status(config: str, as_json: bool, everyone: bool) -> None:
+@click.option("--watch", is_flag=True, help="Show it again every second, until Ctrl-C.")
+def status(config: str, as_json: bool, everyone: bool, watch: bool) -> None:
     """Show the application's state and a table of its workers."""
-    found = ask(config, requests.GetInstances() if everyone else requests.GetStatus())
-    if as_json:
-        click.echo(json.dumps(found, indent=2))
-    else:
-        from mop.cli.table import render_status
+    from mop.cli.table import render_status
 
-        click.echo("\n\n".join(map(render_status, found if everyone else [found])))
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            found = ask(config, requests.GetInstances() if everyone else requests.GetStatus())
+            if as_json:
+                click.echo(json.dumps(found, indent=None if watch else 2))
+            else:
+                text = "\n\n".join(map(render_status, found if everyone else [found]))
+                if watch:
+                    click.clear()
+                click.echo(text)
+            if not watch:
+                return
+            time.sleep(1)
 
 
 @click.command()
@@ -45,7 +57,7 @@ def health(config: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@worker_argument
 @config_option
 def why(name: str, config: str) -> None:
     """Explain a worker's recent restarts, oldest first."""
@@ -69,7 +81,7 @@ def why(name: str, config: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@worker_argument
 @config_option
 def stack(name: str, config: str) -> None:
     """Print a worker's live Python stacks. This works even while native code holds the GIL."""
@@ -80,3 +92,38 @@ def stack(name: str, config: str) -> None:
         pid = f", pid {replica['pid']}" if replica["pid"] else ""
         click.secho(f"{name}.{replica['replica']} ({replica['state']}{pid})", bold=True)
         click.echo(textwrap.indent(printable(replica["stack"] or "It gave no stacks."), "  "))
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=complete_worker)
+@click.option("--follow", "-f", is_flag=True, help="Go on printing lines as they come.")
+@config_option
+def logs(name: str | None, follow: bool, config: str) -> None:
+    """Print the last 200 log lines, of one worker or of all."""
+    found = ask(config, requests.GetLogs(name))
+    while True:
+        if found["skipped"]:
+            click.echo("mop: some lines came too fast to follow", err=True)
+        for stamp, level, origin, text in found["lines"]:
+            click.echo(textwrap.indent(printable(text), f"{stamp} {level:<7} [{origin}] ", lambda line: True))
+        if not follow:
+            return
+        try:
+            found = ask(config, requests.GetLogs(name, found["cursor"]), timeout=None)
+        except Failure as failure:
+            if failure.status == NOT_RUNNING:
+                return
+            raise
+
+
+@click.command()
+@config_option
+def dashboard(config: str) -> None:
+    """Print the address that signs a browser in."""
+    from urllib.parse import quote
+
+    from mop.builtins.admin import signin
+
+    admin = ask(config, requests.GetAdmin())
+    token = admin.get("token") or signin.stored_token(find_state_dir(config))
+    click.echo(f"{signin.address(*admin['listen'])}?token={quote(token, safe='')}")

@@ -64,10 +64,9 @@ def check(config: str) -> None:
     except OSError as error:
         raise Failure(f"the check needs a writable state_dir or temporary folder: {error}", FAILED) from None
     if mistakes := findings.mistakes + findings.import_failures:
-        indented = [mistake.replace("\n", "\n    ") for mistake in mistakes]
-        raise Failure(ConfigError(config, indented), MISTAKE if findings.mistakes else FAILED)
+        raise Failure(ConfigError(config, mistakes), MISTAKE if findings.mistakes else FAILED)
     click.echo(f"{config} is fine.")
-    _print_plan({name: policy for name, policy in findings.policies.items() if policy.replicas}, loaded)
+    _print_plan({name: policy for name, (policy, _) in findings.workers.items() if policy.replicas}, loaded)
 
 
 def _print_plan(policies: "dict[str, Policy]", config: "Config") -> None:

@@ -98,9 +98,9 @@ def route_notes(status: dict[str, Any]) -> Iterator[str]:
         yield f"routes cannot go on: {status['broker']['problem']}"
     for name, step in status["steps"].items():
         if not step["consumers"]:
-            yield f"the step {name} has no consumer; {step['waiting']:,} runs wait for one"
+            yield f"the step {name} has no consumer, and {step['waiting']:,} waiting"
         if step["failed"]:
-            yield f"{step['failed']:,} runs have failed at the step {name}; see `mop routes failed`"
+            yield f"the step {name} has {step['failed']:,} failed; see `mop routes failed`"
 
 
 def render_routes(status: dict[str, Any]) -> str:

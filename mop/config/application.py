@@ -77,6 +77,8 @@ def from_document(document: dict[str, Any], path: str) -> Config:
     for name, read_built_in in BUILT_IN_READERS.items():
         if name in tables:
             workers[name] = read_built_in(reader, tables[name])
+    if len({worker.listen for worker in workers.values()} - {None}) < len(workers.keys() & {"admin", "http"}):
+        reader.note("http.listen", "is the same as admin.listen")
     if not tables.get("workers") and "http" not in tables:
         reader.note("workers", 'there are none; add a [workers.NAME] table with target = "module:attribute"')
     if "bus" in tables:

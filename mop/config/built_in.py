@@ -3,14 +3,43 @@
 from collections.abc import Callable
 
 from mop.config import values
-from mop.config.tables import Reader
-from mop.config.workers import WorkerConfig
+from mop.config.tables import Parser, Reader
+from mop.config.workers import OPTIONS, WorkerConfig
 from mop.core.policy import Tier
+
+_FOR_CYCLES = ("interval", "cron", "timezone", "catch_up", "passive", "max_cycles", "concurrency")
+
+
+def _token(value: object) -> str:
+    token = values.text(value)
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("must be printable ASCII, to fit in an HTTP header")
+    return token
 
 
 def _admin(reader: Reader, table: object) -> WorkerConfig:
-    settings = {"listen": ("127.0.0.1", 9374)} | reader.table("admin", table, {"listen": values.address})
-    return WorkerConfig("admin", "mop.builtins.admin:Admin", {"stop_timeout": 5.0}, settings, tier=Tier.ADMIN)
+    keys: dict[str, Parser] = {"listen": values.address, "token": _token, "public_metrics": values.boolean}
+    settings = {"listen": ("127.0.0.1", 9374)} | reader.table("admin", table, keys)
+    target, options = "mop.builtins.admin.worker:Admin", {"stop_timeout": 5.0}
+    return WorkerConfig("admin", target, options, settings, tier=Tier.ADMIN, listen=settings["listen"])
 
 
-BUILT_IN_READERS: dict[str, Callable[[Reader, object], WorkerConfig]] = {"admin": _admin}
+def _http(reader: Reader, table: object) -> WorkerConfig:
+    keys: dict[str, Parser] = {"app": values.target, "listen": values.address}
+    keys |= {"settings": values.settings, "env": values.environment}
+    options = {key: parser for key, parser in OPTIONS.items() if key not in _FOR_CYCLES}
+    found = reader.table("http", table, keys | options, dict.fromkeys(_FOR_CYCLES, "http has no cycles"))
+    if isinstance(table, dict) and "app" not in table:
+        reader.note("http", 'needs app = "module:asgi_app"')
+    return WorkerConfig(
+        "http",
+        "mop.builtins.http:Http",
+        {key: value for key, value in found.items() if key in options},
+        found.get("settings", {}),
+        found.get("env", {}),
+        listen=found.get("listen", ("127.0.0.1", 8000)),
+        wraps=found.get("app"),
+    )
+
+
+BUILT_IN_READERS: dict[str, Callable[[Reader, object], WorkerConfig]] = {"admin": _admin, "http": _http}

@@ -9,7 +9,7 @@ from datetime import tzinfo
 from typing import Any
 
 from ipc import codec
-from ipc.calls import Description
+from ipc.calls import Describe, Description
 from mop.config import values
 from mop.config.file import ConfigError
 from mop.config.tables import Parser, Reader, join, raw
@@ -60,10 +60,15 @@ class WorkerConfig:
     env: dict[str, str] = field(default_factory=dict, repr=False)
     stop_signal: int = signal.SIGTERM
     tier: Tier = Tier.USER
+    listen: tuple[str, int] | None = None
+    wraps: str | None = None
 
     @property
     def built_in(self) -> bool:
         return self.name in RESERVED_NAMES
+
+    def describe_request(self) -> Describe:
+        return Describe(self.target, codec.encode(self.settings), list(OPTIONS), self.wraps)
 
     def policy_before_import(self) -> Policy:
         plain = {key: value for key, value in self.options.items() if key not in ("cron", "timezone")}

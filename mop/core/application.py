@@ -76,7 +76,7 @@ class Application:
     def described(self, now: float, group: Group, policy: Policy) -> None:
         """A process has imported the target, so its class attributes are known."""
         first, group.policy, group.described = not group.described, policy, True
-        if first and not self.draining:
+        if first and not self.draining and not group.pinned:
             self.scale(now, group, policy.replicas)
 
     def scale(self, now: float, group: Group, count: int) -> None:
@@ -84,7 +84,10 @@ class Application:
         while len(group.replicas) < count:
             group.replicas.append(Replica(group, len(group.replicas), self._around))
         for replica in group.replicas:
-            replica.launch(now) if replica.index < count else replica.stop(now)
+            if replica.index >= count or group.stopped:
+                replica.stop(now)
+            elif replica.phase is Phase.DOWN or not replica.wanted:
+                replica.launch(now)
         self._around.changed = True
 
     def shut_down(self, why: str) -> None:

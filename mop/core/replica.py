@@ -54,6 +54,9 @@ class Group:
     replicas: list[Replica] = field(default_factory=list)
     size: int = 0
     """How many replicas it should have; any beyond that are on their way out."""
+    pinned: bool = False
+    """Its size has been set by request, which a class attribute must not undo."""
+    stopped: bool = False
     described: bool = False
     admitted: bool = False
     """Its turn in the start order has come."""
@@ -83,6 +86,8 @@ class Replica:
         self.phase = Phase.DOWN
         self.wanted = True
         self.ever_started = False
+        self._on_request = True
+        """A start that was asked for may fail for ever without ending the application."""
         self.call: Call | None = None
         self.health = Health()
         self.next_cycle: float | None = None
@@ -146,6 +151,7 @@ class Replica:
     # Orders
 
     def launch(self, now: float) -> None:
+        self._on_request |= not self.wanted
         self.wanted = True
         if self.phase in (Phase.DOWN, Phase.BACKOFF):
             self._alive = True
@@ -166,7 +172,8 @@ class Replica:
 
     def replace(self, now: float, cause: Cause) -> None:
         """A planned restart."""
-        self.cause, self._delay = cause, 0.0
+        self.cause, self._delay, self._around.changed = cause, 0.0, True
+        self._on_request = cause.reason is Reason.REQUESTED
         self._do(Do.REPORT_RESTART, cause)
         self.launch(now) if self.phase in (Phase.DOWN, Phase.BACKOFF) else self._begin_stop(now)
 
@@ -339,6 +346,7 @@ class Replica:
 
     def _started(self, now: float) -> None:
         cause, self.cause, self.ever_started = self.cause, None, True
+        self._on_request = False
         self._enter(Phase.RUNNING, now + WAIT_AFTER_SIGNAL if self._signalled else None)
         self._backoff.healthy(now)
         # A recycled replica keeps its schedule, or max_cycles = 1 would run cycles back to back.
@@ -385,7 +393,7 @@ class Replica:
     def _fail(self, now: float, cause: Cause) -> None:
         around, policy = self._around, self.policy
         self.cause = cause = cause._replace(during_start=self.phase is not Phase.RUNNING)
-        counted = policy.critical and not around.draining
+        counted = policy.critical and not around.draining and not self._on_request
         if around.starting and not self.ever_started:
             around.start_failed, self.wanted = around.start_failed or self.group.name, False
         elif counted and not self.group.budget.spend(now, policy.max_restarts, policy.restart_window):

@@ -33,7 +33,8 @@ class Crew:
         self.application = Application(config.health, self._effects.append, announce, Random())
         self.sources: list[Source] = []
         self.on_described: list[Callable[[Group, calls.Description], None]] = []
-        self.on_change: list[Callable[[], None]] = []
+        self.on_reconfigured: list[Callable[[], None]] = []
+        self.on_change: list[Callable[[], None]] = [self._release_ports]
         """Called after some replica or the application has changed state."""
         self.descriptions: dict[str, calls.Description] = {}
         self.by_incarnation: dict[int, Driver] = {}
@@ -43,6 +44,21 @@ class Crew:
     def start(self) -> None:
         policies = {name: worker.policy_before_import() for name, worker in self.config.workers.items()}
         self.application.start(self.loop.now, policies)
+
+    def reconfigured(self) -> None:
+        for name in self.descriptions.keys() - self.config.workers.keys():
+            del self.descriptions[name]
+        for listener in self.on_reconfigured:
+            listener()
+
+    def _release_ports(self) -> None:
+        groups = self.application.groups
+        listening = (
+            worker for worker in self.config.workers.values() if worker.listen and worker.name in groups
+        )
+        self.nursery.ports.keep_only(
+            [it.listen for it in listening if any(one.wanted for one in groups[it.name].replicas)]
+        )
 
     def kill_all(self) -> None:
         self.hurried = True

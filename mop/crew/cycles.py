@@ -12,7 +12,7 @@ from mop.crew.driver import Driver
 from mop.crew.history import FAILING_AFTER
 from mop.crew.jobs import Job, Loss
 from mop.crew.timetable import Arbiter, Timetable, report_interrupted
-from mop.logs.journal import Origin
+from mop.logs.origin import Origin
 from mop.state import slots
 from mop.state.database import Database
 
@@ -24,6 +24,7 @@ class Cycles:
         self._crew, self._database, self._arbiter = crew, database, arbiter
         self._timetables: dict[str, Timetable] = {}
         crew.on_described.append(self._follow_schedule)
+        crew.on_reconfigured.append(self._forget_removed)
         database.submit(slots.take_interrupted, self._report_earlier_run, lambda error: None)
 
     def take(self, driver: Driver) -> Job | None:
@@ -32,12 +33,18 @@ class Cycles:
             timetable = self._timetables.get(driver.name)
             if timetable is None or not replica.may_cycle or (slot := timetable.take()) is None:
                 return None
+        return self.job(driver, slot)
+
+    def job(self, driver: Driver, slot: int | None = None) -> Job:
         on_reply, on_loss = partial(self._ended, driver, slot), partial(self._lost, driver, slot)
-        return Job(_WORK, "do_work", replica.policy.work_timeout, on_reply, on_loss, is_cycle=True)
+        return Job(_WORK, "do_work", driver.replica.policy.work_timeout, on_reply, on_loss, is_cycle=True)
 
     def details(self, driver: Driver) -> dict[str, Any]:
         next_run = self._next_run(driver)
-        return {"next_run": next_run and self._crew.journal.timestamp(next_run)}
+        return {
+            "next_run": next_run and self._crew.journal.timestamp(next_run),
+            "has_cycles": driver.description.has_do_work,
+        }
 
     def _next_run(self, driver: Driver) -> float | None:
         """On the wall clock."""
@@ -72,6 +79,10 @@ class Cycles:
         for timetable in self._timetables.values():
             timetable.close()
 
+    def _forget_removed(self) -> None:
+        for name in self._timetables.keys() - self._crew.config.workers.keys():
+            self._timetables.pop(name).close()
+
     def _follow_schedule(self, group: Group, description: calls.Description) -> None:
         cron, old = group.policy.cron if group.policy.scheduled else None, self._timetables.get(group.name)
         if old and old.cron != cron:
@@ -80,7 +91,9 @@ class Cycles:
             self._timetables[group.name] = Timetable(self._crew, self._database, self._arbiter, group, cron)
 
     def _ended(self, driver: Driver, slot: int | None, reply: calls.Done | calls.Failed) -> None:
-        error = reply.error if isinstance(reply, calls.Failed) else None
+        error = None
+        if isinstance(reply, calls.Failed):
+            error, driver.history.last_traceback = reply.error, reply.traceback
         driver.history.count_cycle(time.time(), reply.seconds, error)
         driver.replica.cycle_ended(self._crew.loop.now, again=isinstance(reply, calls.Done) and reply.again)
         if driver.history.errors_in_a_row == FAILING_AFTER:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import logging
-import time
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ipc import calls, codec, link
 from ipc.wire import Message
 from mop.config.file import ConfigError
-from mop.config.workers import OPTIONS, WorkerConfig
 from mop.core.effects import Cause, Do
 from mop.core.replica import Phase, Replica
 from mop.crew.history import History
 from mop.crew.jobs import Job, Loss, Pause
 from mop.crew.reports import Reporter
 from mop.crew.vitals import Vitals
-from mop.logs.journal import Origin
+from mop.logs.origin import Origin
 from mop.processes.process import WorkerProcess
 from worker_runtime.units import format_duration
 
@@ -26,10 +24,6 @@ if TYPE_CHECKING:
 
 
 _PAUSE = 0.05
-
-
-def describe_request(worker: WorkerConfig) -> calls.Describe:
-    return calls.Describe(worker.target, codec.encode(worker.settings), list(OPTIONS))
 
 
 class Driver:
@@ -41,6 +35,8 @@ class Driver:
         self.report = Reporter(crew.journal, self.origin, self.history)
         self.process: WorkerProcess | None = None
         self.job: Job | None = None
+        self.description = calls.Description(b"", False, False, [], [], [])
+        """Of this process's own code, which in a rolling restart is not every replica's."""
         self.incarnation = 0
         self._program_pid: int | None = None
         self._turn = 0
@@ -152,6 +148,7 @@ class Driver:
         if isinstance(reply, calls.Description) and self.replica.phase is Phase.IMPORTING and self.process:
             try:
                 self._crew.described(self.replica.group, reply)
+                self.description = reply
             except ConfigError as error:
                 reply = calls.Failed(str(error))
             self.process.set_grace(self.replica.policy.stop_timeout)
@@ -187,14 +184,11 @@ class Driver:
     # The process's events
 
     def on_output(self, level: int, text: str, one_record: bool) -> None:
-        journal = self._crew.journal
-        text = journal.secrets.mask(text)
-        self.history.add_lines(time.time(), level, text, self.incarnation)
-        journal.output(self.origin, level, text, one_record=one_record)
+        self._crew.journal.output(self.origin, level, text, one_record, self.incarnation)
 
     def on_listening(self) -> None:
         if self.replica.phase is Phase.IMPORTING and self.process:
-            self.process.ask(describe_request(self._crew.config.workers[self.name]), self._on_described)
+            self.process.ask(self._crew.config.workers[self.name].describe_request(), self._on_described)
 
     def on_signalled(self) -> None:
         self.replica.signalled(self._loop.now)

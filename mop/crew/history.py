@@ -1,26 +1,16 @@
-"""What is remembered of one replica across its processes: counts, restarts and last lines."""
+"""What is remembered of one replica across its processes: counts and restarts."""
 
 import json
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ipc.jsonable import jsonable
 from ipc.requests import CountEvents
 
 KEPT_RESTARTS = 20
-KEPT_LINES = 200
-KEPT_LINE_CHARACTERS = 1000
-LINES_PER_RESTART = 20
 FAILING_AFTER = 3
-
-
-class Line(NamedTuple):
-    time: float
-    level: int
-    text: str
-    incarnation: int
 
 
 @dataclass
@@ -42,13 +32,13 @@ class History:
     errors: int = 0
     errors_in_a_row: int = 0
     last_error: str | None = None
+    last_traceback: str = ""
     seconds: float = 0.0
     last_execution: float | None = None
     first_started: float | None = None
     own_stats: str = "{}"
     restart_counts: Counter[str] = field(default_factory=Counter)
     restarts: deque[Restart] = field(default_factory=lambda: deque(maxlen=KEPT_RESTARTS))
-    lines: deque[Line] = field(default_factory=lambda: deque(maxlen=KEPT_LINES))
 
     @property
     def failing(self) -> bool:
@@ -73,13 +63,6 @@ class History:
     def add_restart(self, restart: Restart) -> None:
         self.restart_counts[restart.reason] += 1
         self.restarts.append(restart)
-
-    def add_lines(self, time: float, level: int, text: str, incarnation: int) -> None:
-        lines = text.rsplit("\n", KEPT_LINES)[-KEPT_LINES:]
-        self.lines.extend([Line(time, level, line[:KEPT_LINE_CHARACTERS], incarnation) for line in lines])
-
-    def last_lines(self, incarnation: int) -> list[str]:
-        return [line.text for line in self.lines if line.incarnation == incarnation][-LINES_PER_RESTART:]
 
     def stats(
         self,

@@ -4,8 +4,11 @@ import logging
 
 from mop.core.effects import Cause, Reason
 from mop.crew.history import History, Restart
-from mop.logs.journal import Journal, Origin
+from mop.logs.journal import Journal
+from mop.logs.origin import Origin
 from mop.processes.process import WorkerProcess
+
+LINES_PER_RESTART, _LONGEST_LINE = 20, 1000
 
 
 class Reporter:
@@ -26,7 +29,7 @@ class Reporter:
         self._open_restart = self._exit = self._pid = None
 
     def exited(self, status: int | None, incarnation: int) -> None:
-        self._exit = status, self._history.last_lines(incarnation)
+        self._exit = status, self._last_lines(incarnation)
         self._complete()
 
     def started(self, pid: int | None, cause: Cause | None) -> None:
@@ -58,7 +61,7 @@ class Reporter:
             self.event(level, name, f"{text}\n{stack}".rstrip(), reason=restart.reason)
 
         if process and cause.wants_stacks:
-            restart.last_lines = self._history.last_lines(process.incarnation)
+            restart.last_lines = self._last_lines(process.incarnation)
             process.dump_stacks(publish)
         else:
             publish(cause.traceback)
@@ -66,6 +69,10 @@ class Reporter:
     def killed(self, why: str, stack: str) -> None:
         told = stack == self.stack_of_this_process
         self.event(logging.ERROR, "worker_killed", why if told else f"{why}\n{stack}".rstrip())
+
+    def _last_lines(self, incarnation: int) -> list[str]:
+        entries = self._journal.recent.of_process(self._origin, incarnation, LINES_PER_RESTART)
+        return [entry.text[:_LONGEST_LINE] for entry in entries]
 
     def _complete(self) -> None:
         if self._open_restart and self._exit:

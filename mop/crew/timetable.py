@@ -10,7 +10,8 @@ from mop.core.cron import Cron
 from mop.core.replica import Group
 from mop.core.slots import MOST_COUNTED, Due, due
 from mop.crew.crew import Crew
-from mop.logs.journal import Journal, Origin
+from mop.logs.journal import Journal
+from mop.logs.origin import Origin
 from mop.state import slots
 from mop.state.database import Database
 from worker_runtime.errors import Error

@@ -5,8 +5,9 @@ import logging
 import os
 import time
 from datetime import datetime, tzinfo
-from typing import NamedTuple
 
+from mop.logs.origin import PARENT, Origin
+from mop.logs.recent import Recent
 from mop.logs.secrets import Secrets
 from mop.logs.sink import Sink
 from mop.logs.text import printable
@@ -16,20 +17,9 @@ _REPORT_DROPS_EVERY = 1.0
 _quote = json.JSONEncoder().encode
 
 
-class Origin(NamedTuple):
-    worker: str
-    replica: int | None = None
-
-    def __str__(self) -> str:
-        return self.worker if self.replica is None else f"{self.worker}.{self.replica}"
-
-
-PARENT = Origin("mop")
-
-
 class Journal:
     def __init__(self, sink: Sink, level: int, log_format: str, zone: tzinfo | None) -> None:
-        self.sink, self.secrets = sink, Secrets()
+        self.sink, self.secrets, self.recent = sink, Secrets(), Recent()
         self._level, self._zone = level, zone
         self._json = log_format == "json"
         self._colour = sink.is_terminal and not os.environ.get("NO_COLOR")
@@ -42,14 +32,19 @@ class Journal:
     def event(self, level: int, name: str, message: str, origin: Origin = PARENT, **fields: object) -> None:
         if level < self._level:
             return
-        if not self.sink.has_room(event=True):
+        message = self.secrets.mask(message)
+        self.recent.add(time.time(), level, origin, f"{name}: {message}", 0)
+        if self.sink.has_room(event=True):
+            self._write(
+                level, origin, [message if self._json else f"{name}: {message}"], {"event": name, **fields}
+            )
+        else:
             self.sink.drop(1)
-            return
-        message = self.secrets.mask(message if self._json else f"{name}: {message}")
-        self._write(level, origin, [message], {"event": name, **fields})
 
-    def output(self, origin: Origin, level: int, text: str, *, one_record: bool) -> None:
-        """A log record, or any number of raw lines. `text` is masked already."""
+    def output(self, origin: Origin, level: int, text: str, one_record: bool, incarnation: int = 0) -> None:
+        """A log record, or any number of raw lines."""
+        text = self.secrets.mask(text)
+        self.recent.add(time.time(), level, origin, text, incarnation)
         if self.sink.has_room(event=False):
             self._write(level, origin, text.split("\n") if self._json and not one_record else [text], {})
         else:

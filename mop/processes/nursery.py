@@ -6,10 +6,12 @@ import logging
 from ipc.link import Launch
 from mop.config.application import Config
 from mop.config.workers import WorkerConfig
-from mop.logs.journal import PARENT, Journal
+from mop.logs.journal import Journal
+from mop.logs.origin import PARENT
 from mop.loop import Loop
 from mop.processes.children import Children
 from mop.processes.launcher import Launcher, raise_descriptor_limit
+from mop.processes.ports import Ports
 from mop.processes.process import Listener, WorkerProcess
 from mop.state.folder import StateFolder
 from worker_runtime.signals import describe_exit
@@ -24,9 +26,12 @@ class Nursery:
         self.launcher = Launcher(
             loop, config.folder, config.preload, config.start_method, folder.keepers_lock, self._on_output
         )
+        self.ports = Ports()
         self.children = Children(loop, self.launcher, self._on_server_exit)
 
-    def launch(self, worker: WorkerConfig, replica: int, grace: float, listener: Listener) -> WorkerProcess:
+    def launch(
+        self, worker: WorkerConfig, replica: int, grace: float, listener: Listener, *, listening: bool = True
+    ) -> WorkerProcess:
         launch = Launch(
             application=self._config.name,
             worker=worker.name,
@@ -38,10 +43,10 @@ class Nursery:
             grace=grace,
             descendants_signal=int(worker.stop_signal),
         )
-        return WorkerProcess(self, launch, worker.env, listener)
+        return WorkerProcess(self, launch, worker.env, worker.listen if listening else None, listener)
 
     def _on_output(self, level: int, text: str, one_record: bool) -> None:
-        self._journal.output(PARENT, level, self._journal.secrets.mask(text), one_record=one_record)
+        self._journal.output(PARENT, level, text, one_record)
 
     def _on_server_exit(self, status: int) -> None:
         message = (

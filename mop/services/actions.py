@@ -95,6 +95,9 @@ class Actions:
             except NotFound as error:
                 call.caller.refuse(error)
                 continue
+            if not any(action["name"] == call.request.action for action in driver.description.actions):
+                queue.add(call)  # for a replica that has the newer code
+                return None
             call.server, request = driver.replica, call.request
             return Job(
                 calls.Action(request.action, request.arguments, request.deadline, request.form),

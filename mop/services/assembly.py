@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from ipc import requests
 from ipc.stream import SERVICE_SOCKET
@@ -12,11 +13,16 @@ from mop.crew.timetable import Arbiter
 from mop.routes.service import Routes
 from mop.services.actions import Actions
 from mop.services.bus import Bus, MemoryBus
+from mop.services.changes import Changes
 from mop.services.events import Events
 from mop.services.inspection import Inspection
+from mop.services.reloading import Reloading
+from mop.services.samples import Samples
 from mop.services.server import ServiceServer
 from mop.services.spaces import Spaces
 from mop.services.steering import Steering
+from mop.services.tail import Tail
+from mop.services.triggers import Triggers
 from mop.services.waits import Waits
 from mop.state.database import Database
 from mop.state.folder import StateError, StateFolder
@@ -24,8 +30,13 @@ from mop.state.folder import StateError, StateFolder
 _PATIENCE_WITH_THE_DISK = 10.0
 
 
-def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Callable[[], bool]:
-    """Returns a function to call once the workers have stopped, until it says that all is stored."""
+class Services(NamedTuple):
+    reload: Callable[[], None]
+    all_stored: Callable[[], bool]
+    """To be called once the workers have stopped, until it is true."""
+
+
+def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Services:
     database = Database(crew.loop, folder.path)
     closing.callback(database.close, _PATIENCE_WITH_THE_DISK)
     server = _open_server(crew, folder, closing)
@@ -40,7 +51,9 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Callab
     cycles = Cycles(crew, database, arbiter)
     closing.callback(cycles.close)
     waits = Waits(crew)
-    steering = Steering(server, crew, events, waits, database.instance)
+    changes, samples, tail = Changes(crew), Samples(server, crew), Tail(server, crew)
+    closing.callback(tail.wake_followers)
+    steering = Steering(server, crew, changes, events, waits, database.instance)
     closing.callback(steering.close)
 
     def check_folder() -> None:
@@ -49,7 +62,13 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Callab
 
     server.handle(requests.CountEvents, lambda request, caller: cycles.count_events(request))
     routes = Routes(server, crew, database, events, waits)
-    crew.sources += [Actions(server, crew, waits), cycles, events, routes.dispatch]
+    crew.sources += [
+        Actions(server, crew, waits),
+        Triggers(server, crew, cycles, waits),
+        cycles,
+        events,
+        routes.dispatch,
+    ]
     inspection.obstacles += [lambda: routes.engine.problem]
     inspection.details += [bus.details, routes.details]
     inspection.replica_details += [cycles.details, events.details, spaces.details]
@@ -60,8 +79,9 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Callab
         bus.announce,
         routes.each_round,
         check_folder,
+        samples.take,
     ]
-    return routes.engine.finish
+    return Services(Reloading(server, crew, changes, steering).begin, routes.engine.finish)
 
 
 def _open_server(crew: Crew, folder: StateFolder, closing: ExitStack) -> ServiceServer:

@@ -14,7 +14,7 @@ from mop.core.replica import Group
 from mop.crew.crew import Crew
 from mop.crew.driver import Driver
 from mop.crew.jobs import Job
-from mop.logs.journal import Origin
+from mop.logs.origin import Origin
 from worker_runtime.marks import matches
 
 
@@ -29,6 +29,7 @@ class Events:
         self.own_topics: dict[str, Callable[[bytes, bool], None]] = {}
         """The parent's handlers. Each takes the value, and whether this instance published it."""
         crew.on_described.append(self._subscribe)
+        crew.on_reconfigured.append(self._forget_removed)
 
     def deliver(self, topic: str, value: bytes, local: bool) -> None:
         letter = Letter(next(self._numbers), topic, value)
@@ -52,8 +53,12 @@ class Events:
         )
 
     def take(self, driver: Driver) -> Job | None:
-        subscriptions = self._subscriptions.get(driver.name)
-        found = subscriptions and self._mailboxes[driver.name].take(driver.replica.index)
+        subscriptions = driver.description.subscriptions
+        found = (
+            subscriptions
+            and driver.name in self._mailboxes
+            and self._mailboxes[driver.name].take(driver.replica.index)
+        )
         if not subscriptions or not found:
             return None
         (_, topic, value), broadcast = found
@@ -95,6 +100,11 @@ class Events:
     def _handled(self, origin: Origin, reply: Message) -> None:
         if isinstance(reply, calls.Failed):
             self._errors[origin] += 1
+
+    def _forget_removed(self) -> None:
+        for worker in self._subscriptions.keys() - self._crew.config.workers.keys():
+            del self._subscriptions[worker]
+            self._mailboxes.pop(worker, None)
 
     def _subscribe(self, group: Group, description: calls.Description) -> None:
         self._subscriptions.pop(group.name, None)

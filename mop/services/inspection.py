@@ -14,6 +14,7 @@ from mop.crew.driver import Driver
 from mop.crew.history import FAILING_AFTER
 from mop.crew.monitor import overdue_call
 from mop.services.server import LATER, Caller, ServiceServer
+from worker_runtime.errors import NotFound, Unavailable
 from worker_runtime.units import format_duration
 
 
@@ -31,6 +32,7 @@ class Inspection:
         server.handle(requests.GetHealth, self._health)
         server.handle(requests.GetRestarts, self._restarts)
         server.handle(requests.GetStacks, self._stacks)
+        server.handle(requests.GetAdmin, self._admin)
 
     def status(self) -> dict[str, Any]:
         application = self._crew.application
@@ -39,6 +41,7 @@ class Inspection:
             "instance": self._instance,
             "state": application.state.value,
             "healthy": application.healthy(self._loop.now),
+            "time": self._journal.timestamp(),
             "host": os.uname().nodename,
             "pid": os.getpid(),
             "uptime_seconds": round(self._loop.now - self._began, 3),
@@ -62,6 +65,8 @@ class Inspection:
             "crash_looping": replica.crash_looping(now),
             "failing": history.failing,
             "call_overdue": overdue_call(driver, now) is not None,
+            "traceback": self._journal.secrets.mask(history.last_traceback) if history.failing else None,
+            "restarts_by_reason": dict(history.restart_counts),
             "restarts": history.restart_counts.total(),
             "last_restart": last
             and {key: getattr(last, key) for key in ("reason", "time", "detail", "stack")},
@@ -110,9 +115,11 @@ class Inspection:
         needed = [
             group
             for group in application.groups.values()
-            if group.policy.critical and group.policy.enabled and group.replicas
+            if (group.policy.critical or group.name == "http") and group.policy.enabled and group.replicas
         ]
-        serving = all(any(replica.well(now) for replica in group.replicas) for group in needed)
+        serving = all(
+            any(replica.wanted and replica.well(now) for replica in group.replicas) for group in needed
+        )
         unwell = [
             f"{driver.origin}: {self._problem(driver) or driver.replica.state}"
             for driver in self._crew.drivers()
@@ -126,6 +133,13 @@ class Inspection:
             and not any(obstacle() for obstacle in self.obstacles),
             "unwell": unwell,
         }
+
+    def _admin(self, request: requests.GetAdmin, caller: Caller) -> dict[str, Any]:
+        if "admin" not in self._crew.config.workers:
+            raise NotFound("there is no admin server; add an [admin] line to the file, then `mop reload`")
+        if not any(replica.phase is Phase.RUNNING for replica in self._crew.group("admin").replicas):
+            raise Unavailable("the admin server is not running at the moment")
+        return self._crew.config.workers["admin"].settings
 
     def _restarts(self, request: requests.GetRestarts, caller: Caller) -> list[dict[str, Any]]:
         drivers = self._crew.select(request.worker)

@@ -1,12 +1,10 @@
 import json
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import pytest
-from support import alive, free_port, until
+from support import alive
 from support.app import MOP
 
 ONE = '[workers.w]\ntarget = "app:W"\n'
@@ -101,27 +99,3 @@ def test_init_overwrites_nothing(app):
     assert app.cli("init").returncode == 2
     assert (app.folder / "app.py").read_text() == "mine"
     assert not app.config.exists()
-
-
-def test_the_health_paths_follow_the_application(app):
-    port = free_port()
-
-    def probes():
-        found = []
-        for path in ("", "/liveness", "/readiness"):
-            try:
-                reply = urllib.request.urlopen(f"http://127.0.0.1:{port}/actuator/health{path}", timeout=10)
-            except urllib.error.HTTPError as error:
-                reply = error
-            found.append((reply.status, json.load(reply)))
-        return found
-
-    up, down = (200, {"status": "UP"}), (503, {"status": "DOWN"})
-    code = "wait_for('import')\nclass W(mop.Worker):\n    def is_healthy(self): return not is_open('sick')"
-    config = f'health.threshold = 1000\nadmin.listen = "127.0.0.1:{port}"\n{ONE}'
-    app.write(config, code, checks=0.1).launch().wait_for_event("worker_started", "admin")
-    assert probes() == [down, up, down]
-    app.open("import")
-    until(lambda: probes() == [up, up, up])
-    app.open("sick")
-    until(lambda: probes() == [down, up, up])

@@ -7,8 +7,6 @@ import sqlite3
 import msgpack
 import psutil
 import pytest
-from support import need_namespaces
-from support.app import MOP
 
 import mop
 from ipc.stream import Reader, frame
@@ -96,9 +94,6 @@ def test_d3_a_damaged_or_newer_database_is_named_and_kept(app, damage, cause):
 
 
 def test_d3_a_full_disk_fails_the_write_by_name_and_loses_nothing(app):
-    need_namespaces()
-    (app.folder / ".mop").mkdir()
-    small = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=2m tmpfs .mop && exec "$@"', "-", *MOP]
     code = """
     def W():
         store = mop.current().store
@@ -111,7 +106,7 @@ def test_d3_a_full_disk_fails_the_write_by_name_and_loses_nothing(app):
         store.put("big", b"x" * 500_000)
         mark("recovered")
     """
-    app.write(ONE + 'interval = "1h"', code).launch(small).wait_for_marks("recovered")
+    app.write(ONE + 'interval = "1h"', code).launch_on_a_small_disk().wait_for_marks("recovered")
     assert "state.db: database or disk is full" in app.marks("refused")[0]["error"]
     assert app.marks("refused")[0]["kept"] == 1
 

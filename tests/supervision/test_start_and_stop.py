@@ -1,13 +1,11 @@
-import fcntl
 import os
 import pty
 import signal
-import termios
 import time
 from pathlib import Path
 
 import pytest
-from support import free_port, until
+from support import free_port, take_terminal, until
 
 LAYERS = """
 workers.web = { target = "app:Web", start_priority = 200 }
@@ -105,7 +103,7 @@ def test_s7_sigterm_during_the_second_prioritys_start_stops_what_started_in_orde
 
 def test_s8_ctrl_c_on_a_terminal_is_one_ordered_stop(app):
     keyboard, terminal = pty.openpty()
-    app.start(LAYERS, PLAIN, stdin=terminal, preexec_fn=lambda: take_terminal(0), start_new_session=True)
+    app.start(LAYERS, PLAIN, stdin=terminal, preexec_fn=take_terminal, start_new_session=True)
     os.write(keyboard, b"\x03")
     assert app.wait() == 0
     assert app.story("stop") == IN_ORDER
@@ -113,10 +111,6 @@ def test_s8_ctrl_c_on_a_terminal_is_one_ordered_stop(app):
     assert "Traceback" not in app.text
     os.close(keyboard)
     os.close(terminal)
-
-
-def take_terminal(descriptor):
-    fcntl.ioctl(descriptor, termios.TIOCSCTTY, 0)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -1,7 +1,9 @@
+import fcntl
 import os
 import shutil
 import socket
 import subprocess
+import termios
 import time
 
 import psutil
@@ -61,3 +63,8 @@ def need_namespaces():
         == 0
     )
     need(works, "the privilege to make namespaces with unshare")
+
+
+def take_terminal():
+    """For `preexec_fn`: make stdin the controlling terminal."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)

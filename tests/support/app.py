@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import mop
-from support import PATIENCE, alive, until
+from support import PATIENCE, alive, need_namespaces, until
 
 MOP = [sys.executable, "-m", "mop"]
 FAST_CHECKS = 0.2
@@ -64,6 +64,14 @@ class App:
             self.process = subprocess.Popen([*command, "--config", self.config], env=environment, **options)
         self._started.append(self.process)
         return self
+
+    def launch_on_a_small_disk(self):
+        """Only its own processes see that disk, so the test cannot reach it as a client."""
+        need_namespaces()
+        (self.folder / ".mop").mkdir()
+        return self.launch(
+            ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=2m tmpfs .mop && exec "$@"', "-", *MOP]
+        )
 
     def start(self, config=None, code=None, *, checks=None, **options):
         if config is not None:

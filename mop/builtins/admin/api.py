@@ -1,0 +1,155 @@
+"""The admin server's paths. Each passes a request on to the parent."""
+
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import FileResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from ipc import requests
+from ipc.jsonable import jsonable
+from ipc.wire import Message
+from mop.builtins.admin import metrics
+from worker_runtime import errors, values
+from worker_runtime.client import action_request
+from worker_runtime.client.connection import DEFAULT_TIMEOUT, Transport
+
+HEALTH_PATHS = {
+    "/actuator/health": "healthy",
+    "/actuator/health/liveness": "state",
+    "/actuator/health/readiness": "ready",
+}
+_PROBE_TIMEOUT = 2.0
+_PAGE = Path(__file__).with_name("dashboard")
+_STATUSES = {
+    errors.Invalid: 400,
+    errors.NotFound: 404,
+    errors.RemoteError: 500,
+    errors.Unavailable: 503,
+    errors.Timeout: 504,
+}
+
+_Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")
+
+
+def _on_error(request: Request, error: Exception) -> Response:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
+    if isinstance(error, errors.RemoteError):
+        return _json({"error": error.message, "traceback": error.traceback}, status)
+    return _json({"error": str(error)}, status)
+
+
+def _body(request: Request) -> dict[str, Any]:
+    try:
+        body = json.loads(request.scope["mop.body"] or "{}")
+    except (ValueError, RecursionError) as error:
+        raise errors.Invalid(f"the body is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise errors.Invalid("the body must be a JSON object")
+    return body
+
+
+def _flag(request: Request, name: str) -> bool:
+    return request.query_params.get(name, "").lower() in ("true", "1")
+
+
+def _run_id(request: Request) -> str:
+    return values.name("run id", _body(request).get("id"))  # type: ignore[arg-type]
+
+
+def _restart(request: Request, name: str) -> Message:
+    return requests.Restart(name, _flag(request, "force"), wait=name != "admin")  # it cannot outlive itself
+
+
+def _samples(request: Request) -> Message:
+    after = request.query_params.get("after", "0")
+    return requests.GetSamples(int(after) if after.isascii() and after.isdigit() and len(after) < 18 else 0)
+
+
+_READS: dict[str, Callable[..., Message]] = {
+    "/admin/workers": lambda request: requests.GetStatus(),
+    "/admin/workers/{name}/restarts": lambda request, name: requests.GetRestarts(name),
+    "/admin/workers/{name}/stacks": lambda request, name: requests.GetStacks(name),
+    "/admin/workers/{name}/logs": lambda request, name: requests.GetLogs(name),
+    "/admin/samples": _samples,
+    "/admin/runs/failed": lambda request: requests.GetFailedRuns(),
+    "/api/actions/{name}": lambda request, name: requests.GetActions(name),
+}
+_CHANGES: dict[str, Callable[..., Message]] = {
+    "/admin/workers/{name}/restart": _restart,
+    "/admin/workers/{name}/trigger": lambda request, name: requests.Trigger(name, wait=False),
+    "/admin/runs/retry": lambda request: requests.RetryRuns(
+        None if _flag(request, "all") else _run_id(request)
+    ),
+    "/admin/runs/discard": lambda request: requests.DiscardRun(_run_id(request)),
+    "/admin/shutdown": lambda request: requests.Shutdown(),
+}
+
+
+def application(parent: Transport) -> Starlette:
+    def probe(key: str) -> _Endpoint:
+        async def endpoint(request: Request) -> Response:
+            try:
+                up = (await parent.request(requests.GetHealth(), _PROBE_TIMEOUT))[key]
+            except errors.Error:
+                up = False
+            return _json({"status": "UP" if up else "DOWN"}, 200 if up else 503)
+
+        return endpoint
+
+    def relay(make: Callable[..., Message]) -> _Endpoint:
+        async def endpoint(request: Request) -> Response:
+            message = make(request, **request.path_params)
+            if request.method != "POST":
+                return _json(await parent.request(message))
+            await parent.request(message, None)
+            return _json({"ok": True})
+
+        return endpoint
+
+    async def call(request: Request) -> Response:
+        name, action = request.path_params["name"], request.path_params["action"]
+        timeout = values.seconds("timeout", request.query_params.get("timeout", DEFAULT_TIMEOUT))
+        arguments, form = _body(request), "text" if _flag(request, "text") else "json"
+        if form == "text" and not all(isinstance(value, str) for value in arguments.values()):
+            raise errors.Invalid("with text=true, every argument must be a string")
+        return _json(
+            jsonable(
+                await parent.request(
+                    action_request(name, action, arguments, timeout, form), timeout, values.decode
+                )
+            )
+        )
+
+    async def scrape(request: Request) -> Response:
+        return Response(
+            metrics.render(await parent.request(requests.GetStatus())), media_type=metrics.MEDIA_TYPE
+        )
+
+    async def page(request: Request) -> Response:
+        return (
+            RedirectResponse("dashboard")
+            if request.scope["path"] == "/"
+            else FileResponse(_PAGE / "index.html")
+        )
+
+    routes = [
+        *(Route(path, probe(key)) for path, key in HEALTH_PATHS.items()),
+        *(Route(path, relay(make)) for path, make in _READS.items()),
+        *(Route(path, relay(make), methods=["POST"]) for path, make in _CHANGES.items()),
+        Route("/api/actions/{name}/{action}", call, methods=["POST"]),
+        Route("/metrics", scrape),
+        Route("/", page),
+        Route("/dashboard", page),
+        Mount("/assets", StaticFiles(directory=_PAGE)),
+    ]
+    return Starlette(routes=routes, exception_handlers={errors.Error: _on_error})

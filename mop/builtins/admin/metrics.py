@@ -1,0 +1,125 @@
+"""The status in Prometheus's text format. Users' names are only ever the values of labels."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_APPLICATION_STATES = ("INITIALIZING", "STARTING", "RUNNING", "DRAINING", "SHUTDOWN", "ERROR")
+_REPLICA_STATES = ("starting", "running", "busy", "stopping", "stopped", "backoff", "disabled")
+_REASONS = ("unhealthy", "unresponsive", "timeout", "exited", "requested", "recycled")
+_STANDARD_STATS = (
+    "execution_count",
+    "errors_count",
+    "total_duration_ms",
+    "avg_duration_ms",
+    "throughput_per_sec",
+)
+
+_Entry = dict[str, Any]
+_Samples = Iterable[tuple[dict[str, str], Any]]
+
+_OF_EACH_REPLICA: list[tuple[str, str, Callable[[_Entry], Any]]] = [
+    ("healthy", "Whether the replica is well.", lambda it: it["healthy"]),
+    ("crash_looping", "Whether it keeps restarting.", lambda it: it["crash_looping"]),
+    ("failing", "Whether its last three cycles raised.", lambda it: it["failing"]),
+    ("call_overdue", "Whether a call is older than busy_timeout.", lambda it: it["call_overdue"]),
+    ("call_age_seconds", "The age of the call in progress.", lambda it: it["call_age_seconds"] or 0),
+    ("uptime_seconds", "The age of its process.", lambda it: it["uptime_seconds"]),
+    ("memory_bytes", "The resident size of its process.", lambda it: it["memory_bytes"]),
+    ("cpu_seconds_total", "CPU time of its process.", lambda it: it["cpu_seconds"]),
+    ("dowork_total", "Cycles, with those that raised.", lambda it: it["stats"]["execution_count"]),
+    ("dowork_error_total", "Cycles that raised.", lambda it: it["stats"]["errors_count"]),
+    ("dowork_seconds_total", "Time spent in cycles.", lambda it: it["stats"]["total_duration_ms"] / 1000),
+    ("events_waiting", "Events that wait for it.", lambda it: it["events"] and it["events"]["waiting"]),
+    (
+        "events_dropped_total",
+        "Events dropped, for its worker.",
+        lambda it: it["events"] and it["events"]["dropped"],
+    ),
+    (
+        "event_errors_total",
+        "Events whose handler failed.",
+        lambda it: it["events"] and it["events"]["errors"],
+    ),
+]
+
+
+def _family(name: str, help: str, samples: _Samples) -> Metric:
+    family = Metric(
+        f"mop_{name}".removesuffix("_total"), help, "counter" if name.endswith("_total") else "gauge"
+    )
+    for labels, value in samples:
+        if value is not None:
+            texts = {key: text.encode(errors="backslashreplace").decode() for key, text in labels.items()}
+            family.add_sample(f"mop_{name}", texts, float(value))
+    return family
+
+
+def _numbers(stats: _Entry, prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in stats.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{key}.")
+        elif isinstance(value, int | float) and prefix + key not in _STANDARD_STATS:
+            yield prefix + key, value
+
+
+class _Snapshot:
+    def __init__(self, status: _Entry) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        states = [({"state": state}, state == status["state"]) for state in _APPLICATION_STATES]
+        yield _family("application_state", "1 for the application's state.", states)
+        for name, help, value in [
+            ("application_healthy", "Whether `mop health` succeeds.", status["healthy"]),
+            ("bus_connected", "Whether the bus can be used.", status["bus"]["connected"]),
+            ("broker_connected", "Whether runs can be stored.", not status["broker"]["problem"]),
+            ("log_lines_dropped_total", "Lines that stdout did not take.", status["log_lines_dropped"]),
+        ]:
+            yield _family(name, help, [({}, value)])
+        for name, help, read in _OF_EACH_REPLICA:
+            yield _family(
+                f"worker_{name}", help, [(labels, read(entry)) for labels, entry in self._replicas()]
+            )
+        yield self._split(
+            "state",
+            "state",
+            "1 for the replica's state.",
+            lambda it: {one: one == it["state"] for one in _REPLICA_STATES},
+        )
+        yield self._split(
+            "restarts_total",
+            "reason",
+            "Restarts.",
+            lambda it: dict.fromkeys(_REASONS, 0) | it["restarts_by_reason"],
+        )
+        yield self._split("stat", "stat", "Numbers from get_stats.", lambda it: dict(_numbers(it["stats"])))
+        yield self._split(
+            "breaker_open",
+            "breaker",
+            "Whether a breaker refuses calls.",
+            lambda it: {name: one["state"] != "closed" for name, one in it["breakers"].items()},
+        )
+        for key in ("waiting", "running", "failed", "consumers"):
+            samples = [({"step": name}, step[key]) for name, step in status["steps"].items()]
+            yield _family(f"route_step_{key}", f"The step's {key} count, as in `mop routes`.", samples)
+
+    def _replicas(self) -> Iterator[tuple[dict[str, str], _Entry]]:
+        return (({"worker": it["name"], "replica": str(it["replica"])}, it) for it in self._status["workers"])
+
+    def _split(self, name: str, label: str, help: str, read: Callable[[_Entry], _Entry]) -> Metric:
+        samples = [
+            (labels | {label: key}, value)
+            for labels, it in self._replicas()
+            for key, value in read(it).items()
+        ]
+        return _family(f"worker_{name}", help, samples)
+
+
+def render(status: _Entry) -> bytes:
+    return generate_latest(_Snapshot(status))

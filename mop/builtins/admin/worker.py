@@ -1,0 +1,28 @@
+"""Puts the admin server together."""
+
+from mop.builtins.admin import api, signin
+from mop.builtins.admin.guard import Guard
+from mop.builtins.serving import Serving
+from worker_runtime.worker import Worker, context_of
+
+_TIME_FOR_REQUESTS = 2
+
+
+class Admin(Worker):
+    def initialize(self) -> None:
+        here = context_of(self)
+        token = self.settings.get("token") or signin.stored_token(here.state_dir)
+        open_paths = {*api.HEALTH_PATHS, *["/metrics"] * self.settings.get("public_metrics", False)}
+        app = Guard(api.application(here.transport.aio), token, open_paths)
+        options = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": _TIME_FOR_REQUESTS}
+        self._serving = Serving(app, here.listener, limit_concurrency=256, **options)
+
+    async def start(self) -> None:
+        await self._serving.start()
+        self.log.info(
+            "the dashboard is at %s; `mop dashboard` prints the address that signs you in",
+            signin.address(*self.settings["listen"]),
+        )
+
+    async def stop(self) -> None:
+        await self._serving.stop()

@@ -1,0 +1,178 @@
+import socket
+from functools import partial
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support import free_port, until
+from support.web import fetch
+
+from mop.builtins.admin import api
+
+CODE = r"""
+from decimal import Decimal
+class W(Traced):
+    interval = 0.02
+    def do_work(self): raise OSError(self.settings["password"])
+    def get_stats(self): return {"rows": 3, 'a "b"\n\\{é} \ud800': 1.5, "9": {"x": True}, "9.x": 1, "big": 10**400, "text": "x", "worker": 4}
+    @mop.action
+    def total(self, price: Decimal, count: int = 2): mark("total"); return price * count
+    @mop.action
+    def fail(self): self.do_work()
+"""
+
+
+@pytest.fixture
+def admin(app):
+    app.port = free_port()
+    config = f'admin.listen = "127.0.0.1:{app.port}"\nworkers.w = {{ target = "app:W", settings.password = "hunter2" }}'
+    app.start(config, CODE, checks=0.1)
+    app.token = (app.folder / ".mop/admin.token").read_text()
+    return partial(fetch, app.port, authorization=f"Bearer {app.token}")
+
+
+def test_without_the_token_only_the_health_paths_answer(app, admin):
+    reads = [
+        *api._READS,
+        "/",
+        "/dashboard",
+        "/dashboard?token=wrong",
+        "/metrics",
+        "/assets/main.js",
+        "/actuator/health/../../metrics",
+        "/nowhere",
+    ]
+    for method, paths in [("GET", reads), ("POST", [*api._CHANGES, "/api/actions/w/total"])]:
+        for path in paths:
+            for header in (
+                {},
+                {"authorization": "Bearer wrong"},
+                {"authorization": "Bearer é"},
+                {"cookie": f"mop={app.token}"},
+            ):
+                assert fetch(app.port, path.format(name="w"), method, **header).status == 401, path
+    assert [fetch(app.port, path).json for path in api.HEALTH_PATHS] == [{"status": "UP"}] * 3
+    assert (app.folder / ".mop/admin.token").stat().st_mode & 0o777 == 0o600
+    assert app.token not in app.text
+    assert app.worker("w")["restarts"] == 0
+
+
+def test_the_cookie_signs_in_but_never_for_another_sites_page(app, admin):
+    signed_in = fetch(app.port, app.cli("dashboard").stdout.strip().partition(str(app.port))[2])
+    assert (signed_in.status, "httponly" in signed_in.headers["set-cookie"].lower()) == (303, True)
+    browser = partial(fetch, app.port, cookie=signed_in.headers["set-cookie"].partition(";")[0])
+    page = browser("/dashboard")
+    assert (page.status, "frame-ancestors 'none'" in page.headers["content-security-policy"]) == (200, True)
+    for foreign in ({"origin": "http://127.0.0.1:1"}, {"origin": "null"}, {"sec_fetch_site": "same-site"}):
+        for path in ("/admin/shutdown", "/admin/workers/w/restart", "/api/actions/w/total"):
+            assert (
+                browser(path, "POST", {"price": 1}, **foreign).status
+                == admin(path, "POST", **foreign).status
+                == 403
+            )
+        assert browser("/admin/workers", **foreign).status == 403
+    assert (app.status()["state"], app.worker("w")["restarts"], app.marks("total")) == ("RUNNING", 0, [])
+    assert browser("/admin/workers/w/restart", "POST", origin=f"http://127.0.0.1:{app.port}").status == 200
+    assert app.worker("w")["restarts"] == 1
+
+
+def test_the_api_calls_actions_restarts_and_shuts_down(app, admin):
+    assert admin("/admin/workers").json["pid"] == app.process.pid
+    assert [action["name"] for action in admin("/api/actions/w").json] == ["fail", "total"]
+    assert admin("/api/actions/w/total", "POST", {"price": "1.10"}).json == "2.20"
+    for path, body, status in [
+        ("/api/actions/w/total", {"price": "cheap"}, 400),
+        ("/api/actions/w/total", "[1]", 400),
+        ("/api/actions/w/total", "{", 400),
+        ("/api/actions/w/nothing", None, 404),
+        ("/api/actions/w/fail", None, 500),
+        ("/admin/workers/x/restart", None, 404),
+        ("/admin/workers/admin/restart", None, 400),
+        ("/admin/runs/retry", None, 400),
+        ("/admin/workers/admin/restart?force=true", None, 200),
+    ]:
+        reply = admin(path, "POST", body)
+        assert (reply.status, "hunter2" in reply.text) == (status, False), path
+    app.wait_for_restart("admin")
+    assert admin("/admin/shutdown", "POST").status == 200
+    assert app.wait() == 0
+
+
+@pytest.mark.parametrize(
+    "framing",
+    [b"content-length: 999999999\r\n\r\n", b"transfer-encoding: chunked\r\n\r\n100001\r\n" + b" " * 0x100001],
+    ids=["declared", "chunked"],
+)
+def test_an_oversize_body_is_refused_before_its_end(app, admin, framing):
+    with socket.create_connection(("127.0.0.1", app.port), timeout=30) as client:
+        client.sendall(
+            b"POST /api/actions/w/total HTTP/1.1\r\nhost: x\r\nauthorization: Bearer %b\r\n%b"
+            % (app.token.encode(), framing)
+        )
+        assert client.recv(12) == b"HTTP/1.1 413"
+
+
+def test_metrics_parse_whatever_the_stats_are_called_and_no_path_shows_a_password(app, admin):
+    app.client.restart("w")
+    app.wait_for_worker("w", lambda it: it["failing"] and "rows" in it["stats"])
+    samples = [
+        sample
+        for family in text_string_to_metric_families(admin("/metrics").text)
+        for sample in family.samples
+    ]
+    found = {(it.name, *it.labels.values()): it.value for it in samples}
+    assert len(found) == len(samples)
+    assert {key[2]: value for key, value in found.items() if key[0] == "mop_worker_stat"} == {
+        "rows": 3,
+        'a "b"\n\\{é} \\ud800': 1.5,
+        "9.x": 1,
+        "worker": 4,
+    }
+    assert found["mop_worker_dowork_error_total", "0", "w"] >= 3
+    assert (
+        found["mop_worker_restarts_total", "requested", "0", "w"]
+        == found["mop_application_state", "RUNNING"]
+        == 1
+    )
+    assert found["mop_worker_memory_bytes", "0", "w"] > 10**6
+    replies = [admin(path.format(name="w")) for path in [*api._READS, "/metrics"]]
+    assert {(reply.status, "hunter2" in reply.text) for reply in replies} == {(200, False)}
+
+
+def test_a_given_token_and_public_metrics(app):
+    port = free_port()
+    app.start(
+        f'admin = {{ listen = "127.0.0.1:{port}", token = "a&b c", public_metrics = true }}\nworkers.w.target = "app:Traced"',
+        "",
+    )
+    assert [fetch(port, path).status for path in ("/metrics", "/admin/workers")] == [200, 401]
+    assert app.cli("dashboard").stdout == f"http://127.0.0.1:{port}/dashboard?token=a%26b%20c\n"
+    assert fetch(port, "/admin/workers", authorization="Bearer a&b c").status == 200
+
+
+@pytest.mark.parametrize("table", ["admin", "http"])
+def test_a_port_in_use_fails_the_start_with_a_clear_line(app, table):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = "{}:{}".format(*taken.getsockname())
+        config = (
+            f'workers.w.target = "app:Traced"\n{table}.listen = "{address}"\n'
+            + 'http.app = "app:print"' * (table == "http")
+        )
+        assert app.write(config, "").launch().wait() == 1
+    assert f"cannot listen on {address}: Address already in use" in app.lines()[-1]["message"]
+    assert not app.marks()
+
+
+def test_the_health_paths_follow_the_application(app):
+    port = free_port()
+
+    def up():
+        return [fetch(port, path).status == 200 for path in api.HEALTH_PATHS]
+
+    code = "wait_for('import')\nclass W(mop.Worker):\n    def is_healthy(self): return not is_open('sick')"
+    config = f'health.threshold = 1000\nadmin.listen = "127.0.0.1:{port}"\nworkers.w.target = "app:W"'
+    app.write(config, code, checks=0.1).launch().wait_for_event("worker_started", "admin")
+    assert (up(), fetch(port, "/actuator/health")[::2]) == ([False, True, False], (503, '{"status":"DOWN"}'))
+    app.open("import")
+    until(lambda: up() == [True, True, True])
+    app.open("sick")
+    until(lambda: up() == [False, True, True])
