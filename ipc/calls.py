@@ -100,10 +100,10 @@ class Result(NamedTuple):
 
 @message
 class Declined(NamedTuple):
-    """The call never reached user code. `kind` names the error for its caller."""
+    """The error that the call's caller is to get: its name and its arguments."""
 
     kind: str
-    message: str
+    arguments: list[str]
 
 
 @message

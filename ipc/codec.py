@@ -3,6 +3,7 @@
 These bytes are stored and shared between instances, so the first one is the format's version.
 """
 
+import contextlib
 from collections.abc import Callable
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -98,7 +99,8 @@ def _read_datetime(data: bytes) -> datetime:
     text, fold, zone = data.decode().split(" ")
     value = datetime.fromisoformat(text)
     if zone:
-        return value.replace(tzinfo=ZoneInfo(zone), fold=int(fold))
+        with contextlib.suppress(KeyError, OSError, ImportError):  # a script's process can read no zone file
+            return value.replace(tzinfo=ZoneInfo(zone), fold=int(fold))
     offset = value.utcoffset()
     return value.replace(tzinfo=None if offset is None else timezone(offset), fold=int(fold))
 

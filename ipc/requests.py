@@ -42,6 +42,7 @@ class GetInstances(NamedTuple):
 # Key-value spaces. Users know the first three; the client keeps its own records in the others.
 SHARED, BUS, STORE = "shared", "bus", "store"
 OFFSETS, STATES, BREAKERS = "offsets", "states", "breakers"
+SCRIPTS, SCRIPT_SOURCES = "scripts", "script sources"
 
 
 class Get(NamedTuple):

@@ -30,6 +30,10 @@ class Refused(Error):
     """A failure whose message says it all, so that it is reported with no traceback."""
 
 
+class Relayed(Exception):
+    """Raised by a built-in worker's action, so that the caller gets the error inside as it is."""
+
+
 class Invalid(Error, ValueError, TypeError):
     """An argument or a value that MOP cannot take."""
 

@@ -10,10 +10,14 @@ from ipc.wire import Message
 from worker_runtime import arguments, checks, failures, loader, marks, values
 from worker_runtime.checks import Checker
 from worker_runtime.context import Context
-from worker_runtime.errors import Abort, Invalid, Refused, Requeue
+from worker_runtime.errors import Abort, Invalid, Refused, Relayed, Requeue
 from worker_runtime.event_worker import EventWorker, Pump
 from worker_runtime.runner import enter_user_code
 from worker_runtime.worker import AGAIN, Worker, bound, create
+
+
+class _Unsendable(Abort):
+    pass
 
 
 class Host:
@@ -93,6 +97,8 @@ class Host:
     def _step(self, request: calls.Step) -> Message:
         try:
             return calls.Result(self.call_step(request))
+        except _Unsendable as error:
+            return calls.Failed(str(error), verdict="abort")
         except (Abort, Requeue) as error:
             verdict = "abort" if isinstance(error, Abort) else "requeue"
             return calls.Failed(failures.summarize(error), failures.format_traceback(error), verdict=verdict)
@@ -130,20 +136,24 @@ class Host:
         return calls.Done(time.perf_counter() - began, result is AGAIN)
 
     def _action(self, request: calls.Action) -> Message:
+        name = f"{self.context.name}.{request.name}"
         if time.monotonic() >= request.deadline:
-            return calls.Declined("Timeout", f"{self.context.name}.{request.name} did not begin in time")
+            return calls.Declined("Timeout", [f"{name} did not begin in time"])
         method = self._method(request.name)
         try:
             given = values.decode(request.arguments)
             if request.form:
                 given = arguments.convert(method, given, from_text=request.form == "text")
         except Invalid as error:
-            return calls.Declined("Invalid", f"{self.context.name}.{request.name}: {error}")
-        result = self.runner.call(method, **given)
+            return calls.Declined("Invalid", [f"{name}: {error}"])
+        try:
+            result = self.runner.call(method, **given)
+        except Relayed as relayed:
+            return calls.Declined(type(relayed.args[0]).__name__, relayed.args[0].args)
         try:
             return calls.Result(values.encode(result))
         except Invalid as error:
-            return calls.Declined("RemoteError", f"the result of {self.context.name}.{request.name}: {error}")
+            return calls.Declined("RemoteError", [f"the result of {name}: {error}"])
 
     def _event(self, request: calls.Event) -> Message:
         reply: Message = calls.Done()
@@ -183,4 +193,4 @@ def _or_abort(what: str, convert: Callable[[Any], Any], value: Any) -> Any:
     try:
         return convert(value)
     except Invalid as error:
-        raise Abort(f"the step's {what} cannot be passed on: {error}") from None
+        raise _Unsendable(f"the step's {what} cannot be passed on: {error}") from None

@@ -12,6 +12,7 @@ from worker_runtime.breaker import Breaker
 from worker_runtime.client import AsyncClient, Client
 from worker_runtime.client.connection import DEFAULT_TIMEOUT
 from worker_runtime.client.routes import Routes
+from worker_runtime.client.scripts import Scripts
 from worker_runtime.client.spaces import Bus, Space, Store
 from worker_runtime.context import Context
 from worker_runtime.errors import Error, Invalid
@@ -53,6 +54,7 @@ class Worker:
     bus: _Provided[Bus] = _Provided(lambda here: here.client.bus)
     store: _Provided[Store] = _Provided(lambda here: here.client.store)
     routes: _Provided[Routes] = _Provided(lambda here: here.client.routes)
+    scripts: _Provided[Scripts] = _Provided(lambda here: here.client.scripts)
     aio: _Provided[AsyncClient] = _Provided(lambda here: here.client.aio)
 
     def call(

@@ -67,8 +67,9 @@ def _show(run_id: str, config: str) -> None:
     from worker_runtime.values import decode
 
     run: dict[str, Any] = ask(_file(config), requests.GetRun(run_id), _PATIENCE)
-    with clear_errors():
-        run["result" if run["status"] == "done" else "payload"] = _json(decode(run.pop("payload")))
+    if payload := run.pop("payload"):
+        with clear_errors():
+            run["result" if run["status"] == "done" else "payload"] = _json(decode(payload))
     for key, value in run.items():
         if value is not None:
             text = printable(str(value))

@@ -38,6 +38,12 @@ def render_status(status: dict[str, Any]) -> str:
     lines += [
         paint(row, fg="red") if worker["problem"] else row for row, worker in zip(rows, workers, strict=True)
     ]
+    if status["scripts"]:
+        scripts = [
+            [name, it["kind"], it["version"] or None, _first_line(it["broken"] or it["last_error"])]
+            for name, it in status["scripts"].items()
+        ]
+        lines += ["", *columns(("SCRIPT", "KIND", "VERSION", "LAST ERROR"), scripts)]
     notes = [f"{_name(worker)}: {note}" for worker in workers for note in _notes(worker)]
     notes += route_notes(status) if status["state"] == "RUNNING" else []
     if not status["bus"]["connected"]:
@@ -47,6 +53,10 @@ def render_status(status: dict[str, Any]) -> str:
             f"{status['log_lines_dropped']:,} log lines were dropped, because stdout did not take them"
         )
     return "\n".join([*lines, "", *map(printable, notes)] if notes else lines)
+
+
+def _first_line(text: str | None) -> str | None:
+    return text and text.partition("\n")[0][:200]
 
 
 def _name(worker: dict[str, Any]) -> str:

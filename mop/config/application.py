@@ -79,7 +79,7 @@ def from_document(document: dict[str, Any], path: str) -> Config:
             workers[name] = read_built_in(reader, tables[name])
     if len({worker.listen for worker in workers.values()} - {None}) < len(workers.keys() & {"admin", "http"}):
         reader.note("http.listen", "is the same as admin.listen")
-    if not tables.get("workers") and "http" not in tables:
+    if not tables.get("workers") and not tables.keys() & {"http", "scripts"}:
         reader.note("workers", 'there are none; add a [workers.NAME] table with target = "module:attribute"')
     if "bus" in tables:
         found["bus_url"] = reader.table("bus", tables["bus"], _BUS).get("url")

@@ -1,6 +1,8 @@
 """The tables that set up built-in workers."""
 
+import os
 from collections.abc import Callable
+from typing import Any
 
 from mop.config import values
 from mop.config.tables import Parser, Reader
@@ -42,4 +44,27 @@ def _http(reader: Reader, table: object) -> WorkerConfig:
     )
 
 
-BUILT_IN_READERS: dict[str, Callable[[Reader, object], WorkerConfig]] = {"admin": _admin, "http": _http}
+def _scripts(reader: Reader, table: object) -> WorkerConfig:
+    keys: dict[str, Parser] = {"path": values.text, "max_memory": values.memory, "sandbox": values.boolean}
+    keys |= dict.fromkeys(("reload_interval", "timeout"), values.positive_duration)
+    defaults = {
+        "path": "scripts",
+        "reload_interval": 2.0,
+        "timeout": 5.0,
+        "max_memory": 256 * 2**20,
+        "sandbox": True,
+    }
+    settings: dict[str, Any] = defaults | reader.table("scripts", table, keys)
+    if not os.path.isdir(os.path.join(reader.folder, settings["path"])):
+        reader.note("scripts.path", f"there is no folder {settings['path']!r}")
+    options = {"interval": settings["reload_interval"], "stop_timeout": settings["timeout"] + 5}
+    return WorkerConfig(
+        "scripts", "mop.builtins.scripts.worker:Scripts", options, settings, tier=Tier.SCRIPTS
+    )
+
+
+BUILT_IN_READERS: dict[str, Callable[[Reader, object], WorkerConfig]] = {
+    "admin": _admin,
+    "http": _http,
+    "scripts": _scripts,
+}

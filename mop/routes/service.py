@@ -121,7 +121,10 @@ class Routes:
             if record is None:
                 caller.refuse(unknown_run(request.run_id))
             else:
-                caller.answer(self._shown(record) | {"payload": record.change.run.payload})
+                in_the_broker = self._crew.config.broker.urls and record.change.status is Status.RUNNING
+                caller.answer(
+                    self._shown(record) | {"payload": None if in_the_broker else record.change.run.payload}
+                )
 
         self.engine.get(request.run_id, found, caller.refuse)
         return LATER

@@ -128,8 +128,8 @@ class Actions:
         match reply:
             case calls.Result(value):
                 call.caller.answer(value)
-            case calls.Declined(kind, message):
-                call.caller.refuse(getattr(errors, kind)(mask(message)))
+            case calls.Declined(kind, arguments):
+                call.caller.refuse(getattr(errors, kind, RemoteError)(*map(mask, arguments)))
             case calls.Failed(error, traceback):
                 call.caller.refuse(RemoteError(mask(f"{call.name} raised {error}"), mask(traceback)))
 

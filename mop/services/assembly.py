@@ -70,7 +70,7 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Servic
         routes.dispatch,
     ]
     inspection.obstacles += [lambda: routes.engine.problem]
-    inspection.details += [bus.details, routes.details]
+    inspection.details += [bus.details, routes.details, spaces.scripts]
     inspection.replica_details += [cycles.details, events.details, spaces.details]
     Monitor(crew).each_round += [
         cycles.review,

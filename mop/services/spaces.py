@@ -1,4 +1,4 @@
-"""Sends each key-value request to the engine of its space, and shows saved states and breakers in status."""
+"""Sends each key-value request to the engine of its space, and shows the runtime's own records in status."""
 
 import time
 import typing
@@ -19,8 +19,13 @@ from mop.state.entries import SqliteTable
 from worker_runtime.errors import Invalid, NotFound
 from worker_runtime.values import decode
 
+_IN_MEMORY = (requests.SHARED, requests.BREAKERS, requests.SCRIPTS, requests.SCRIPT_SOURCES)
 _DURABLE = (requests.STORE, requests.OFFSETS, requests.STATES)
-_RECORDS = {requests.STATES: tuple[Any, Any], requests.BREAKERS: tuple[int, float | None]}
+_RECORDS = {
+    requests.STATES: tuple[Any, Any],
+    requests.BREAKERS: tuple[int, float | None],
+    requests.SCRIPTS: dict[str, Any],
+}
 _LARGEST_STATE_SHOWN = 4096
 
 
@@ -33,7 +38,7 @@ class Spaces:
         secrets: Secrets,
     ) -> None:
         self._database, self._bus, self._secrets = database, bus, secrets
-        self._in_memory = {name: MemoryTable(name) for name in (requests.SHARED, requests.BREAKERS)}
+        self._in_memory = {name: MemoryTable(name) for name in _IN_MEMORY}
         self._states: dict[str, dict[str, Any]] = {}
         database.submit(self._read_states, self._states.update, lambda error: None)
         for kind in typing.get_args(requests.SpaceRequest):
@@ -43,6 +48,11 @@ class Spaces:
         table, prefix = self._in_memory[requests.BREAKERS], f"{driver.name}/"
         breakers = {key.removeprefix(prefix): _breaker(table.read(key) or b"") for key in table.names(prefix)}
         return {"saved_state": self._states.get(str(driver.origin)), "breakers": breakers}
+
+    def scripts(self) -> dict[str, Any]:
+        table = self._in_memory[requests.SCRIPTS]
+        records = {name: decode(table.read(name) or b"") for name in sorted(table.names(""))}
+        return {"scripts": self._secrets.mask_all(jsonable(records))}
 
     def _serve(self, request: requests.SpaceRequest, caller: Caller) -> object:
         if request.space in _RECORDS and isinstance(request, requests.Put | requests.CompareAndSet):

@@ -114,7 +114,7 @@ class Harness:
             raise NotFound(f"{self._here.name} has no action named {action!r}")
         request = calls.Action(action, encode({**(arguments or {}), **keywords}), math.inf, None)
         if isinstance(reply := self._host.perform(request), calls.Declined):
-            raise Invalid(reply.message)
+            raise Invalid(*reply.arguments)
         return decode(reply.value)
 
     def step(self, name: str, payload: object = None, *, attempt: int = 1, run_id: str = "test") -> Any:

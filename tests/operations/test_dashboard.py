@@ -126,6 +126,16 @@ def test_markup_from_workers_shows_as_text(app, sign_in):
     assert page.locator("img").count() == 1, "only the logo"
 
 
+def test_scripts_show_their_versions_and_errors(app, sign_in):
+    (app.folder / "scripts").mkdir()
+    (app.folder / "scripts/fee.py").write_text("def calculate(context): return 1")
+    page = sign_in("scripts.reload_interval = 0.1")
+    expect(page.locator(".script")).to_contain_text("version 1")
+    (app.folder / "scripts/fee.py").write_text(f"raise OSError({MARKUP!r})")
+    for place in (".script", ".finding"):
+        expect(page.locator(place)).to_contain_text(f"scripts/fee.py, line 1: OSError: {MARKUP}")
+
+
 def test_61_workers_fit_a_phone_with_the_wrong_one_first(app, sign_in):
     page = sign_in(
         'workers.many = { target = "mop:Worker", replicas = 59 }\nworkers.w.target = "app:W"',

@@ -7,11 +7,10 @@ import subprocess
 import psutil
 import pytest
 from support import PATIENCE, free_port, need_namespaces, until
-from support.app import MOP
+from support.app import AS_NOBODY, MOP, NOBODY
 
 ONE = '[workers.w]\ntarget = "app:W"\ninterval = "1h"\n'
 AS_PID_1 = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-NOBODY = 65534
 
 
 @pytest.fixture
@@ -39,16 +38,14 @@ def test_p4_as_pid_1_orphans_are_reaped_and_none_passes_for_a_worker(app, namesp
     assert app.wait() == 0
 
 
-# A private mount namespace in which everything is read-only but the state folder. The interpreter may live
-# under a private home folder, so the user keeps the one capability to read and search, and none to write.
+# A private mount namespace in which everything is read-only but the state folder.
 _CONFINE = """
 set -e
 mount --bind "$STATE" "$STATE"
 for point in $(findmnt -rn -o TARGET | grep -v -e ^/proc -e "^$STATE"); do
     mount -o remount,bind,ro "$point" 2>/dev/null || test ! -w "$point"
 done
-exec setpriv --reuid=65534 --regid=65534 --clear-groups \
-    --inh-caps=+dac_read_search --ambient-caps=+dac_read_search "$@"
+exec "$@"
 """
 
 
@@ -63,6 +60,7 @@ def confined(state):
         "-c",
         _CONFINE,
         "-",
+        *AS_NOBODY,
         *MOP,
     ]
 

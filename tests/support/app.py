@@ -16,7 +16,9 @@ import mop
 from support import PATIENCE, alive, need_namespaces, until
 
 MOP = [sys.executable, "-m", "mop"]
-FAST_CHECKS = 0.2
+NOBODY = 65534
+# The interpreter may live under a private home folder, so this user keeps the one capability to read and search.
+AS_NOBODY = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --inh-caps=+dac_read_search --ambient-caps=+dac_read_search".split()
 _PRELUDE = "import asyncio, os, signal, subprocess, sys, threading, time\nimport mop\nfrom kit import *\n"
 
 

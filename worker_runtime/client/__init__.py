@@ -10,6 +10,7 @@ from ipc import requests
 from worker_runtime import values
 from worker_runtime.client.connection import DEFAULT_TIMEOUT, Transport
 from worker_runtime.client.routes import Routes
+from worker_runtime.client.scripts import Scripts
 from worker_runtime.client.spaces import Bus, Space, Store
 from worker_runtime.errors import Invalid
 from worker_runtime.values import Duration
@@ -26,6 +27,7 @@ class AsyncClient(Awaitables, Protocol):
     bus: Awaitables
     store: Awaitables
     routes: Awaitables
+    scripts: Awaitables
 
 
 def action_request(
@@ -49,6 +51,7 @@ class Client:
         self.bus = Bus(transport)
         self.store = Store(transport, replica)
         self.routes = Routes(transport)
+        self.scripts = Scripts(self.call)
 
     @cached_property
     def aio(self) -> AsyncClient:

@@ -49,7 +49,7 @@ function ofReplica(replica) {
   return restart && { ...about, tone: "past", label: "recovered", text: restart.detail, stack: restart.stack, aside };
 }
 
-function ofServices({ bus, broker, steps, workers, scripts = {}, log_lines_dropped: dropped, state: phase }) {
+function ofServices({ bus, broker, steps, workers, scripts, log_lines_dropped: dropped, state: phase }) {
   const perWorker = workers.filter((replica) => replica.replica === 0);
   return [
     !bus.connected && {
@@ -77,7 +77,7 @@ function ofServices({ bus, broker, steps, workers, scripts = {}, log_lines_dropp
         },
     ]),
     Object.entries(scripts).map(
-      ([name, script]) => script.broken && { tone: "warn", name, label: "broken script", text: script.last_error },
+      ([name, script]) => script.broken && { tone: "warn", name, label: "broken script", text: script.broken },
     ),
     perWorker.map(({ name, breakers, events }) => [
       Object.entries(breakers).map(

@@ -5,6 +5,7 @@ import { detailView } from "./detail.js";
 import { h, patch } from "./dom.js";
 import { duration, plural } from "./format.js";
 import { routesView } from "./routes.js";
+import { scriptsView } from "./scripts.js";
 import { onChange, refresh, select, state } from "./store.js";
 import { workersView } from "./workers.js";
 
@@ -51,7 +52,7 @@ function draw() {
   const found = findings();
   const [tone, text] = verdict(found);
   document.title = `${state.status.name}: ${text}`;
-  const sections = [workersView(), routesView()];
+  const sections = [workersView(), routesView(), scriptsView()];
   if (state.status.workers.length > LONG_TABLE) sections.push(sections.shift());
   const main = h(
     "main",

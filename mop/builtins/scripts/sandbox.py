@@ -1,0 +1,180 @@
+"""The worker's side of the scripts' processes. Whatever they send is checked before it is believed."""
+
+import contextlib
+import os
+import select
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ipc import codec
+from ipc.stream import Reader, frame
+from ipc.wire import pack_plain, unpack_plain
+from mop.builtins.scripts import guest
+from mop.builtins.scripts.template import NUMBER
+from worker_runtime.errors import Error, Refused, RemoteError, Timeout
+from worker_runtime.signals import describe_exit
+from worker_runtime.units import format_duration, format_size
+
+_LARGEST_REPLY = codec.MAX_VALUE_BYTES + 128 * 1024
+_LONGEST_TEXT = 16 * 1024
+_TEMPLATE_PATIENCE = 30.0
+_BOOTSTRAP = "import sys; sys.path += {!r}; from mop.builtins.scripts.template import main; main{!r}"
+_SELF_TEST = b"""
+def execute(context):
+    try:
+        open("/dev/null").close()
+    except PermissionError:
+        return "confined"
+    return "free"
+"""
+
+
+class Template:
+    def __init__(self, timeout: float, max_memory: int, sandbox: bool) -> None:
+        self.timeout, self.max_memory = timeout, max_memory
+        self._requests, theirs = socket.socketpair()
+        self._requests.settimeout(_TEMPLATE_PATIENCE)
+        with theirs:
+            # Not the application's folder, where a module could take the place of one that scripts use.
+            paths = [path for path in sys.path if path != os.getcwd()] + [_packages()]
+            command = [
+                sys.executable,
+                "-IS",
+                "-c",
+                _BOOTSTRAP.format(paths, (theirs.fileno(), max_memory, sandbox)),
+            ]
+            self._process = subprocess.Popen(command, env={}, cwd="/", pass_fds=[theirs.fileno()])
+        self._prove(sandbox)
+
+    def ask(self, number: int, *descriptors: int) -> int:
+        try:
+            socket.send_fds(self._requests, [NUMBER.pack(number)], descriptors)
+            answer: int = NUMBER.unpack(self._requests.recv(NUMBER.size) or b"")[0]
+        except (OSError, struct.error):
+            self._process.kill()
+            raise TemplateLost from None
+        return answer
+
+    def close(self) -> None:
+        """Every script's process dies with it."""
+        self._process.kill()
+        self._process.wait()
+        self._requests.close()
+
+    def _prove(self, sandbox: bool) -> None:
+        try:
+            with contextlib.closing(ScriptProcess(self, "test", _SELF_TEST, print)) as probe:
+                if probe.call(None) == "confined" or not sandbox:
+                    return
+        except Error:
+            pass
+        self.close()
+        raise Refused(
+            "scripts cannot run confined here: that takes Linux with seccomp, the library libseccomp, and a "
+            "max_memory that fits an interpreter. To run them unconfined, set sandbox = false under [scripts]"
+        )
+
+
+class TemplateLost(Error):
+    """The process from which scripts are forked has died or hangs."""
+
+
+def _packages() -> str:
+    return os.path.dirname(os.path.dirname(codec.__file__))
+
+
+class ScriptProcess:
+    """One version of one script. After an error that is not the script's own exception, it has `ended`."""
+
+    def __init__(
+        self, template: Template, file: str, source: bytes, on_print: Callable[[str], object]
+    ) -> None:
+        self._template, self._file, self._on_print = template, file, on_print
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._pid = template.ask(0, theirs.fileno())
+        self._reader, self.ended = Reader(self._socket, _LARGEST_REPLY), False
+        self._waiting = select.poll()
+        self._waiting.register(self._socket, select.POLLIN)
+        try:
+            self.kind = self._exchange(pack_plain((file, source)))
+            if self.kind not in guest.KINDS:
+                raise RemoteError(f"{file}: its process sent something that is no reply")
+        except Error:
+            self.close()
+            raise
+
+    def call(self, argument: object) -> Any:
+        return self._exchange(codec.encode(argument))
+
+    def is_usable(self) -> bool:
+        """Between calls it has nothing to say, so anything to read means that it died, or misbehaves."""
+        if not self.ended and self._waiting.poll(0):
+            self.close()
+        return not self.ended
+
+    def close(self) -> int | None:
+        if self.ended:
+            return None
+        self.ended = True
+        self._socket.close()
+        with contextlib.suppress(TemplateLost):
+            return self._template.ask(self._pid)
+        return None
+
+    def _exchange(self, request: bytes) -> Any:
+        try:
+            outcome, value, traceback = self._check(self._converse(request))
+        except TimeoutError:
+            self.close()
+            raise Timeout(
+                f"{self._file}: it ran for longer than {format_duration(self._template.timeout)}"
+            ) from None
+        except (ConnectionResetError, BrokenPipeError):
+            status = self.close()
+            raise RemoteError(
+                f"{self._file}: its process {describe_exit(status) if status else 'ended'}"
+            ) from None
+        except (ValueError, TypeError, ConnectionAbortedError):
+            self.close()
+            raise RemoteError(f"{self._file}: its process sent something that is no reply") from None
+        if outcome == guest.OUT_OF_MEMORY:
+            self.close()
+            raise RemoteError(
+                f"{self._file}: it needs more than max_memory of {format_size(self._template.max_memory)}"
+            )
+        if outcome == guest.FAILED:
+            raise RemoteError(value[:_LONGEST_TEXT], traceback[:_LONGEST_TEXT])
+        return value
+
+    def _converse(self, request: bytes) -> list[bytes]:
+        deadline = time.monotonic() + self._template.timeout
+        self._socket.settimeout(self._template.timeout)
+        self._socket.sendall(frame(request))
+        while not (replies := self._reader.read()):
+            self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+            if time.monotonic() > deadline:  # it sends a byte now and then
+                raise TimeoutError
+        return replies
+
+    def _check(self, replies: list[bytes]) -> tuple[int, Any, str]:
+        match [unpack_plain(reply) for reply in replies]:
+            case [
+                [
+                    guest.DONE | guest.FAILED | guest.OUT_OF_MEMORY as outcome,
+                    bytes(data),
+                    str(stack),
+                    str(printed),
+                ]
+            ]:
+                value = None if outcome == guest.OUT_OF_MEMORY else codec.decode(data)
+                if printed:
+                    self._on_print(printed[: guest.MOST_PRINTED].rstrip("\n"))
+                if outcome != guest.FAILED or isinstance(value, str):
+                    return outcome, value, stack
+        raise ValueError
