@@ -1,10 +1,14 @@
+import ast
 import re
 
 import pytest
 
+from mop.builtins.admin import api
+from mop.cli import cli
 from mop.config import application
 from mop.config.built_in import BUILT_IN_READERS
 from mop.config.tables import Reader
+from mop.core.application import State
 
 
 @pytest.fixture
@@ -23,16 +27,65 @@ def accepted_keys(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Reader, "table", record)
     document = {name: {} for name in ("bus", "broker", *BUILT_IN_READERS)}
+    document["http"] = {"app": "web:api"}
+    document["scripts"] = {"path": "."}
     document["routes"] = {"ingest": {"steps": ["parse"]}}
     document["workers"] = {"program": {"command": ["true"], "probe": {"command": ["true"]}}}
     application.from_document(document, str(tmp_path / "mop.toml"))
     assert {"state_dir", "threshold", "listen", "max_cycles", "tcp", "url", "retention", "mode"} <= keys
+    assert {"public_metrics", "app", "sandbox"} <= keys
     return keys
 
 
 def test_every_key_of_the_configuration_is_documented(pages, accepted_keys):
     in_backticks = set(re.findall(r"`\[?(\w+)(?:\.NAME)?\]?`", "\n".join(pages.values())))
     assert sorted(accepted_keys - in_backticks) == []
+
+
+def test_every_command_and_option_is_documented(checkout):
+    def commands(group, prefix):
+        for name, command in group.commands.items():
+            yield f"{prefix} {name}", command
+            if hasattr(command, "commands"):
+                yield from commands(command, f"{prefix} {name}")
+
+    text = "".join((checkout / "docs" / name).read_text() for name in ("command-line.md", "routes.md"))
+    for name, command in commands(cli, "mop"):
+        usages = " ".join(re.findall(rf"`({name}\b[^`]*)`", text))
+        assert usages, f"{name} is missing"
+        for option in command.params:
+            if option.param_type_name == "option" and option.name != "config":
+                assert any(flag in usages for flag in option.opts), f"{name} {option.opts[0]} is missing"
+
+
+def event_names(source):
+    """A name follows a log level, in a call or a tuple, or is the first argument of a `_log` method."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="_log"), args=[ast.Constant(name), *_]):
+                yield name
+            case ast.Call(args=[level, name, *_]) | ast.Tuple(elts=[level, name, *_]):
+                if re.search(r"\blogging\.[A-Z]+\b", ast.unparse(level)):
+                    choices = [name.body, name.orelse] if isinstance(name, ast.IfExp) else [name]
+                    yield from (choice.value for choice in choices if isinstance(choice, ast.Constant))
+
+
+def test_the_table_of_log_events_is_that_of_the_source(checkout):
+    logged = {f"application_{state.lower()}" for state in State if state is not State.INITIALIZING}
+    logged |= {name for path in (checkout / "mop").rglob("*.py") for name in event_names(path.read_text())}
+
+    table = (checkout / "docs/logs.md").read_text().partition("## Events")[2].partition("\n## ")[0]
+    first_column = " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_column)) == logged
+
+
+def test_every_path_of_the_admin_server_is_documented(checkout):
+    page = (checkout / "docs/admin.md").read_text()
+    documented = set(re.findall(r"`(?:POST )?(/[\w/]*)", page))
+    served = {
+        re.sub(r"{(\w+)}", lambda it: it[1].upper(), route.path) for route in api.application(None).routes
+    }
+    assert sorted(served - documented) == []
 
 
 def test_the_readme_lists_every_page(checkout, pages):
