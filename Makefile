@@ -9,8 +9,19 @@ PM2 := $(BENCH_VENV)/pm2-$(PM2_VERSION)-installed
 
 .PHONY: demo test lint bench
 
+# Takes DEMO_PORT and DEMO_SECONDS. MOP keeps the token out of its log, so the address is asked for here.
+demo: export MOP_CONFIG = docs/examples/census/mop.toml
 demo: $(VENV)/installed
-	$(BIN)/python -m mop --config docs/examples/census/mop.toml
+	@$(BIN)/python -m mop run & mop=$$!; \
+	trap 'kill $$mop; wait' INT TERM; \
+	for try in $$(seq 40); do \
+		sleep 0.5; \
+		kill -0 $$mop 2>/dev/null || break; \
+		address=$$($(BIN)/python -m mop dashboard 2>/dev/null) || continue; \
+		printf '\n    Open the dashboard: %s\n\n' "$$address"; \
+		break; \
+	done; \
+	wait $$mop
 
 test: $(VENV)/dev-installed
 	$(BIN)/python -m pytest -n $(TEST_PROCESSES) $(TESTS)

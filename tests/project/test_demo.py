@@ -1,14 +1,41 @@
 import re
+import shlex
 import shutil
+import socket
+import sys
 
-from support import PATIENCE
+import pytest
+from support import PATIENCE, free_port, need_program, until
+from support.web import fetch
 
 
-def test_the_demo_explains_its_deadlock_and_ends_in_order(checkout, app):
+@pytest.fixture
+def make_demo(checkout, app):
+    """Runs the Makefile's target on a copy of the example, in this environment as it is."""
     leftovers = shutil.ignore_patterns(".mop", "__pycache__")
     shutil.copytree(checkout / "docs/examples/census", app.folder, ignore=leftovers, dirs_exist_ok=True)
+    make = [need_program("make"), "-f", checkout / "Makefile", f"--assume-old={sys.prefix}/installed", "demo"]
 
-    assert app.launch().process.wait(2 * PATIENCE) == 0
+    def launch(port, seconds):
+        variables = [
+            f"VENV={sys.prefix}",
+            "MOP_CONFIG=mop.toml",
+            f"DEMO_PORT={port}",
+            f"DEMO_SECONDS={seconds}",
+        ]
+        # The shell drops the --config that `launch` adds.
+        return app.launch(["sh", "-c", f"exec {shlex.join(map(str, make + variables))}"])
+
+    return launch
+
+
+def test_the_demo_prints_its_address_explains_its_deadlock_and_ends_in_order(make_demo):
+    port = free_port()
+    app = make_demo(port, seconds=6)
+
+    address = rf"Open the dashboard: http://127\.0\.0\.1:{port}(\S+)\n"
+    assert fetch(port, until(lambda: re.search(address, app.text), "the address")[1]).status == 303
+    assert app.process.wait(2 * PATIENCE) == 0
 
     rest = text = app.text
     for expected in (
@@ -30,3 +57,18 @@ def test_the_demo_explains_its_deadlock_and_ends_in_order(checkout, app):
     assert len(parsed) == 2 and all(parsed)
     assert f"census of {sum(parsed)} files" in text
     assert re.search(r"\[longest\.0\] the longest function so far is \w+ in \S+\.py, at \d+ lines", text)
+
+
+def test_a_port_in_use_ends_the_demo_with_the_reason(make_demo):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        app = make_demo(taken.getsockname()[1], seconds=6)
+        assert app.wait() != 0
+    assert "cannot listen on" in app.text
+    assert "Open the dashboard" not in app.text
+
+
+def test_stopping_make_stops_the_demo_in_order(make_demo):
+    app = make_demo(free_port(), seconds=600)
+    until(lambda: "application_running" in app.text, "the start")
+    app.stop()
+    assert "application_shutdown" in app.text

@@ -12,7 +12,8 @@ from pathlib import Path
 import mop
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
-FILES_PER_BATCH = 20
+FILES_PER_BATCH = 10
+SECONDS_TO_RECOVER = 15
 
 
 def source_files():
@@ -52,8 +53,12 @@ class Parser(mop.Worker):
         warnings.simplefilter("ignore")  # about odd syntax in the files being parsed
         self.files = source_files()
         self.parsed = 0
+        self.began = time.monotonic()
 
     def do_work(self):
+        share_due = (time.monotonic() - self.began) / (0.9 * float(self.settings["seconds"]))
+        if self.shared.get("claimed", 0) > share_due * len(self.files):
+            return None  # the work is spread out, to leave time for a look at the dashboard
         end = self.shared.increment("claimed", FILES_PER_BATCH)
         batch = self.files[end - FILES_PER_BATCH : end]
         if not batch:
@@ -103,11 +108,11 @@ class Longest(mop.Worker):
 
 
 class Report(mop.Worker):
-    """Reports progress, and stops the application once there is nothing more to see."""
+    """Reports progress, and stops the application when its time is up."""
 
     def initialize(self):
         self.expected = len(source_files())
-        self.deadline = time.monotonic() + self.settings["seconds_allowed"]
+        self.deadline = time.monotonic() + float(self.settings["seconds"])
         self.log.info("counting %d files in %s", self.expected, LIBRARY)
 
     def totals(self):
@@ -120,7 +125,7 @@ class Report(mop.Worker):
         workers = self.supervisor.status()["workers"]
         longest = next(worker for worker in workers if worker["name"] == "longest")
         recovered = longest["restarts"] and longest["state"] == "running" and not longest["events"]["waiting"]
-        if (recovered and done["files"] == self.expected) or time.monotonic() > self.deadline:
+        if time.monotonic() > self.deadline + (0 if recovered else SECONDS_TO_RECOVER):
             self.supervisor.shutdown()
 
     def stop(self):
