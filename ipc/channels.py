@@ -6,7 +6,7 @@ from typing import Any
 import zmq
 
 from ipc.stream import SOCKETS_FOLDER
-from ipc.wire import Message, pack, unpack
+from ipc.wire import Message, plain_packer, unpack
 
 # Plain ints: arithmetic on pyzmq's enums costs more than the calls that take them.
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
@@ -18,16 +18,24 @@ def lane_paths(state_dir: str, incarnation: int) -> tuple[str, str]:
     return f"{stem}.life", f"{stem}.health"
 
 
+_send = zmq.backend.Socket.send  # without the wrapper, which is for frames and groups
+_LARGE = 4096
+
+
 @functools.cache
 def _context() -> zmq.Context[zmq.Socket[bytes]]:
     """Made on first use, since a context is useless after a fork."""
-    context = zmq.Context()
-    context.set(zmq.MAX_SOCKETS, 16384)
-    return context
+    return zmq.Context()
+
+
+def allow_sockets(count: int) -> None:
+    """Before the first is made. Each costs memory whether it is used or not."""
+    _context().set(zmq.MAX_SOCKETS, count)
 
 
 class _Lane:
     def __init__(self, kind: int, path: str, *, bind: bool, options: dict[int, int] | None = None) -> None:
+        self._pack = plain_packer()
         self._socket = _context().socket(kind)
         for option, value in {zmq.LINGER: 0, **(options or {})}.items():
             self._socket.set(option, value)
@@ -44,7 +52,10 @@ class _Lane:
         self._socket.close()
 
     def send(self, item: Message) -> None:
-        self._socket.send(pack(item))
+        data = self._pack((type(item).__name__, item))
+        if len(data) > _LARGE:
+            self._pack = plain_packer()  # a packer keeps its largest buffer
+        _send(self._socket, data)
 
     def receive(self) -> Any:
         return unpack(self._socket.recv())

@@ -33,7 +33,9 @@ def send_as_tuple(kind: type) -> None:
 
 
 def encode(value: object) -> bytes:
-    data: bytes = msgpack.packb(_lower(value, 0), default=_big_int, unicode_errors="surrogatepass")
+    data: bytes = msgpack.packb(
+        _lower(value, 0), default=_big_int, buf_size=256, unicode_errors="surrogatepass"
+    )
     if len(data) > MAX_VALUE_BYTES + 5:  # msgpack's own header is not the user's
         raise CodecError(f"the value takes {len(data):,} bytes, over the limit of 8 MiB")
     return FORMAT + data

@@ -18,13 +18,13 @@ def message(kind: _Kind) -> _Kind:
 
 
 def pack_plain(data: object) -> bytes:
-    packed: bytes = msgpack.packb(data, unicode_errors="surrogatepass")
+    packed: bytes = msgpack.packb(data, unicode_errors="surrogatepass", buf_size=1024)
     return packed
 
 
 def plain_packer() -> Callable[[object], bytes]:
     """Quicker than `pack_plain`, for one thread at a time."""
-    pack: Callable[[object], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
+    pack: Callable[[object], bytes] = msgpack.Packer(unicode_errors="surrogatepass", buf_size=1024).pack
     return pack
 
 

@@ -4,16 +4,19 @@ import contextlib
 import heapq
 import itertools
 import os
-import selectors
+import select
 import signal
 import time
 from collections import deque
 from collections.abc import Callable
 
+from worker_runtime import linux
+
 Callback = Callable[[], object]
 
 _LATE_ENOUGH_FOR_A_PAUSE = 0.25
 _LONGEST_SLEEP = 86400.0
+_MOST_EVENTS = 256
 
 
 class Timer:
@@ -55,7 +58,8 @@ class Loop:
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.report = on_error
-        self._selector = selectors.DefaultSelector()
+        self._poller = linux.Poller()
+        self._forgotten: set[int] = set()
         self._watched: dict[int, Callback] = {}
         self._timers: list[tuple[float, int, Timer]] = []
         self._tidy_at = 1024
@@ -68,13 +72,14 @@ class Loop:
         self._continued = self._was_late = False
 
     def watch(self, descriptor: int, callback: Callback, *, read: bool = True, write: bool = False) -> None:
-        change = self._selector.modify if descriptor in self._watched else self._selector.register
-        change(descriptor, read * selectors.EVENT_READ | write * selectors.EVENT_WRITE, callback)
+        change = self._poller.modify if descriptor in self._watched else self._poller.register
+        change(descriptor, read * select.POLLIN | write * select.POLLOUT)
         self._watched[descriptor] = callback
 
     def forget(self, descriptor: int) -> None:
         if self._watched.pop(descriptor, None):
-            self._selector.unregister(descriptor)
+            self._poller.unregister(descriptor)
+            self._forgotten.add(descriptor)
 
     def soon(self, callback: Callback) -> None:
         self._soon.append(callback)
@@ -108,24 +113,37 @@ class Loop:
 
     def run(self, settle: Callable[[], bool]) -> None:
         """`settle` runs before each sleep, and ends the loop by returning False."""
-        while self._guarded(settle) is not False:
-            timeout = _LONGEST_SLEEP
-            if self._soon:
-                timeout = 0.0
-            elif self._timers:
-                timeout = min(timeout, max(0.0, self._timers[0][0] - self.now))
-            ready = self._selector.select(timeout)
-            self._tick(timeout)
-            for _ in range(len(self._soon)):
-                self._guarded(self._soon.popleft())
-            for key, _ in ready:
-                callback: Callback = key.data
-                if self._watched.get(key.fd) is callback:  # an earlier callback may have closed it
-                    self._guarded(callback)
-            while self._timers and self._timers[0][0] <= self.now:
-                due, _, timer = heapq.heappop(self._timers)
-                if timer.is_queued_at(due):
-                    self._guarded(timer.expire)
+        while True:
+            try:
+                while settle():
+                    self._turn()
+                return
+            except Exception as error:  # whatever the turn did not get to is still ready in the next
+                self.report(error)
+                self._guarded_turn()
+
+    def _guarded_turn(self) -> None:
+        """So that a `settle` that always fails cannot keep signals and timers from being served."""
+        try:
+            self._turn()
+        except Exception as error:
+            self.report(error)
+
+    def _turn(self) -> None:
+        soon, forgotten = self._soon, self._forgotten
+        timeout = 0.0 if soon else max(0.0, self._timers[0][0] - self.now) if self._timers else _LONGEST_SLEEP
+        ready = self._poller.poll(min(timeout, _LONGEST_SLEEP), _MOST_EVENTS)
+        self._tick(timeout)
+        forgotten.clear()
+        for _ in range(len(soon)):
+            soon.popleft()()
+        for descriptor, _ in ready:
+            if descriptor not in forgotten:  # an earlier callback may have closed it, and opened another
+                self._watched[descriptor]()
+        while self._timers and self._timers[0][0] <= self.now:
+            due, _, timer = heapq.heappop(self._timers)
+            if timer.is_queued_at(due):
+                timer.expire()
 
     def _tick(self, timeout: float) -> None:
         """A frozen container gets no SIGCONT, so oversleeping counts as a pause too."""
@@ -137,10 +155,3 @@ class Loop:
             elapsed = min(elapsed, timeout) if self._was_late else 0.0
         self._was_late, self._continued = late or self._continued, False
         self.now += elapsed
-
-    def _guarded(self, callback: Callback) -> object:
-        try:
-            return callback()
-        except Exception as error:
-            self.report(error)
-            return None

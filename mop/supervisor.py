@@ -1,6 +1,7 @@
 """Puts the parent together, runs it, and takes it apart."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from mop.crew.crew import Crew
 from mop.logs.journal import Journal
 from mop.logs.sink import Sink
 from mop.loop import Loop
+from mop.processes.interpreter import Interpreter
 from mop.processes.launcher import descriptor_shortage
 from mop.processes.nursery import Nursery
 from mop.services.assembly import Services, open_services
@@ -31,11 +33,11 @@ def open_journal(config: Config, descriptor: int = 1) -> Journal:
     return journal
 
 
-def run(config: Config) -> int:
+def run(config: Config, early: Interpreter | None = None) -> int:
     """Supervise until the end, and return the exit status."""
     journal = open_journal(config)
     try:
-        return Supervisor(config, journal).run()
+        return Supervisor(config, journal, early).run()
     except StateError as error:
         journal.event(logging.CRITICAL, "application_error", str(error), state=State.ERROR)
         return 1
@@ -53,7 +55,7 @@ def _has_terminal() -> bool:
 
 
 class Supervisor:
-    def __init__(self, config: Config, journal: Journal) -> None:
+    def __init__(self, config: Config, journal: Journal, early: Interpreter | None) -> None:
         self._config, self._journal = config, journal
         self._under_terminal = (
             _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
@@ -70,7 +72,7 @@ class Supervisor:
         self._began = time.monotonic()
         self._first_signal: float | None = None
         self._folder = StateFolder(config.state_dir)
-        self._nursery = Nursery(self._loop, config, self._folder, journal)
+        self._nursery = Nursery(self._loop, config, self._folder, journal, early)
         self._crew = Crew(self._loop, config, journal, self._nursery, self._announce)
         self._application = self._crew.application
         self._systemd = Notifier(self._loop)
@@ -90,6 +92,8 @@ class Supervisor:
                 logging.WARNING, "waiting", "the workers of an earlier MOP are still stopping"
             )
             threading.Thread(target=self._wait_for_keepers, daemon=True).start()
+        gc.freeze()
+        gc.enable()
         self._loop.run(self._settle)
         self._nursery.children.finish()
         self._services.close()

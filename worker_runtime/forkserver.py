@@ -8,30 +8,33 @@ import socket
 import sys
 import traceback
 
-from worker_runtime import keeper, linux, loader, signals
+from setproctitle import getproctitle
+
+from ipc.wire import unpack_plain
+from worker_runtime import heap, keeper, linux, loader, signals
 
 DESCRIPTORS_PER_REQUEST = 4
 
 
-def main(arguments: list[str]) -> None:
-    parent, requests_fd, lock, once = map(int, arguments[:4])
-    folder, *preload = arguments[4:]
+def main(parent: int, requests_fd: int) -> None:
     del sys.argv[1:]
     linux.die_with_parent(parent)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signals.do_nothing)
     os.set_inheritable(requests_fd, False)
-    os.set_inheritable(lock, False)
+    requests = socket.socket(fileno=requests_fd)
+    lock, folder, preload, once = _receive_instructions(requests)
     sys.path.insert(0, folder)
     if once:
         loader.preload_later(preload)
     else:
         loader.preload_now(preload)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps keepers
-    gc.freeze()  # or each child's first collection copies every page that it shares
+    getproctitle()  # its first use copies the environment, which is better done once
+    heap.settle()
     gc.enable()
 
-    with socket.socket(fileno=requests_fd) as requests:
+    with requests:
         while descriptors := socket.recv_fds(requests, 1, DESCRIPTORS_PER_REQUEST)[1]:
             if once or _fork() == 0:
                 requests.close()
@@ -39,6 +42,20 @@ def main(arguments: list[str]) -> None:
             for descriptor in descriptors:
                 os.close(descriptor)
     os._exit(0)  # a preloaded module's threads must not keep it alive
+
+
+def _receive_instructions(requests: socket.socket) -> tuple[int, str, list[str], bool]:
+    try:
+        lock, output = socket.recv_fds(requests, 1, 2)[1]
+    except (ValueError, ConnectionError):  # the parent has no use for it after all
+        os._exit(0)
+    os.set_inheritable(lock, False)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    length = int.from_bytes(requests.recv(4, socket.MSG_WAITALL))
+    folder, preload, once = unpack_plain(requests.recv(length, socket.MSG_WAITALL))
+    return lock, folder, preload, once
 
 
 def _fork() -> int | None:

@@ -10,7 +10,7 @@ from ipc.wire import Message
 from worker_runtime import arguments, checks, failures, loader, marks, values
 from worker_runtime.checks import Checker
 from worker_runtime.context import Context
-from worker_runtime.errors import Abort, Invalid, Refused, Relayed, Requeue
+from worker_runtime.errors import Abort, Invalid, Relayed, Requeue
 from worker_runtime.event_worker import EventWorker, Pump
 from worker_runtime.runner import enter_user_code
 from worker_runtime.worker import AGAIN, Worker, bound, create
@@ -106,9 +106,7 @@ class Host:
     def _import(self, request: calls.Describe) -> Message:
         self.context.settings = codec.decode(request.settings)
         if request.wraps:
-            self.context.wrapped = enter_user_code(loader.load_attribute, request.wraps)
-            if not callable(self.context.wrapped):
-                raise Refused(f"{request.wraps} is a {type(self.context.wrapped).__name__}, not an ASGI app")
+            self.context.wrapped = enter_user_code(loader.load_asgi_app, request.wraps)
         return self.describe(enter_user_code(loader.load_attribute, request.target), request.options)
 
     def _initialize(self, request: calls.Initialize) -> Message:

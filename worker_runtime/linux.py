@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 STACK_SIGNAL = signal.SIGRTMIN + 7  # leaves SIGUSR1 and SIGUSR2 to users
+Poller = select.epoll
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 _libc = ctypes.CDLL(None, use_errno=True)

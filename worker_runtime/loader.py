@@ -1,5 +1,6 @@
 """Imports a target, and refuses one that would silently do the wrong thing."""
 
+import contextlib
 import difflib
 import importlib
 import inspect
@@ -60,6 +61,18 @@ def load_attribute(target: str) -> Any:
     return found
 
 
+def load_asgi_app(target: str) -> Any:
+    app = load_attribute(target)
+    if not callable(app):
+        raise Refused(f"{target} is a {type(app).__name__}, not an ASGI app")
+    with contextlib.suppress(ValueError):
+        if "start_response" in inspect.signature(app).parameters:
+            raise Refused(
+                f"{target} is a WSGI app; wrap it in an adapter such as a2wsgi, since http serves ASGI"
+            )
+    return app
+
+
 def as_worker_class(target: Any, options: list[str]) -> type[Worker]:
     if isinstance(target, type):
         if not issubclass(target, Worker):
@@ -67,7 +80,7 @@ def as_worker_class(target: Any, options: list[str]) -> type[Worker]:
         kind, problems = target, list(_class_problems(target, options))
     elif callable(target):
         name = getattr(target, "__name__", "target")
-        kind = type(name, (Worker,), {"do_work": staticmethod(target)})
+        kind = type(name, (Worker,), {"do_work": staticmethod(target), "__module__": "__target__"})
         problems = list(_call_problems(name, target, 0, takes_self=False))
     else:
         raise Refused(f"the target is a {type(target).__name__}; it must be a function or a mop.Worker class")
@@ -98,7 +111,7 @@ def class_options(kind: type[Worker], options: list[str]) -> dict[str, object]:
 def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
     known = (*HOOKS, *options, *(_EVENT_HOOKS if issubclass(kind, EventWorker) else ()))
     camel_case = {_camel_case(name): name for name in known if "_" in name}
-    for name in dir(kind):
+    for name in marks.own_members(kind):
         where = f"{kind.__name__}.{name}"
         if name in camel_case and not overrides(kind, camel_case[name]):
             yield f"{where} would be ignored; name it {camel_case[name]}"
@@ -134,12 +147,17 @@ def _call_problems(where: str, function: Callable[..., Any], arity: int, takes_s
         yield f"{where} must be a method"
     elif inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         yield f"{where} has a `yield`, so calling it would run none of its code"
-    elif inspect.isfunction(function):
+    elif inspect.isfunction(function) and not _plainly_takes(function, arity + takes_self):
         try:
             inspect.signature(function, follow_wrapped=False).bind(*[None] * (arity + takes_self))
         except TypeError:
             names = ["self"] * takes_self + [[], ["one value"], ["an event and an error"]][arity]
             yield f"{where} must take {'only ' + ' and '.join(names) if names else 'no arguments'}"
+
+
+def _plainly_takes(function: Any, count: int) -> bool:
+    """The usual case, without the cost of a signature."""
+    return bool(function.__code__.co_argcount == count and not function.__code__.co_kwonlyargcount)
 
 
 def _camel_case(name: str) -> str:

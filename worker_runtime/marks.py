@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, overload
 
 from worker_runtime import values
@@ -63,14 +64,19 @@ def _marker(mark: object) -> Callable[[_Method], _Method]:
     return decorate
 
 
+def own_members(kind: type) -> dict[str, Any]:
+    """What a class and its bases define, apart from MOP's own and `object`."""
+    bases = [base for base in kind.__mro__[-2::-1] if not base.__module__.startswith("worker_runtime.")]
+    return {name: member for base in bases for name, member in vars(base).items()}
+
+
 def marked(kind: type, sort: type[_Mark]) -> Iterator[tuple[str, _Mark]]:
     """The names of the class's methods that carry such a mark, each with the mark."""
-    for name in dir(kind):
-        member = inspect.getattr_static(kind, name, None)
-        if isinstance(member, staticmethod | classmethod):
-            member = member.__func__
-        marks = inspect.getattr_static(member, _MARKS, ()) if callable(member) else ()
-        yield from ((name, mark) for mark in marks if type(mark) is sort)
+    for name, member in own_members(kind).items():
+        function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        # A plain getattr would wake a lazy proxy, but is far cheaper.
+        find = getattr if type(function) is FunctionType else inspect.getattr_static
+        yield from ((name, mark) for mark in find(function, _MARKS, ()) if type(mark) is sort)
 
 
 def action(method: _Method) -> _Method:

@@ -13,7 +13,7 @@ from uvicorn.server import ServerState
 
 from worker_runtime.errors import Refused
 
-_TIME_TO_HANG_UP = 1.0
+TIME_TO_HANG_UP = 1.0
 _LOOK_EVERY = 0.01
 
 
@@ -57,7 +57,7 @@ class Serving:
                 "cannot listen on {}:{}: {}".format(*self._listener.getsockname()[:2], error.strerror)
             ) from None
         if not self._server.started:
-            raise Refused("the application's lifespan failed to start")
+            raise Refused("the application's lifespan failed to start; the log has its error")
 
     async def stop(self) -> None:
         """Closing an idle connection would race its client's next request, so ask it to hang up first."""
@@ -68,7 +68,7 @@ class Serving:
         await asyncio.sleep(_LOOK_EVERY)  # for connections that were accepted, but are not set up yet
         for server in self._server.servers:
             server.close()
-        deadline = time.monotonic() + _TIME_TO_HANG_UP
+        deadline = time.monotonic() + TIME_TO_HANG_UP
         while self._state.connections and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_EVERY)
         await self._server.shutdown()

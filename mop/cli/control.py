@@ -66,8 +66,10 @@ def scale(name: str, replicas: int, config: str) -> None:
 
     This lasts until its table changes, or MOP exits.
     """
-    ask(config, requests.Scale(name, replicas), timeout=None)
+    stopped = ask(config, requests.Scale(name, replicas), timeout=None)
     click.echo(f"{name} has {replicas} replica{'' if replicas == 1 else 's'}.")
+    if stopped:
+        click.echo(f"It is stopped; `mop start {name}` starts it.")
 
 
 @click.command()

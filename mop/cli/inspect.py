@@ -110,6 +110,8 @@ def logs(name: str | None, follow: bool, config: str) -> None:
             return
         try:
             found = ask(config, requests.GetLogs(name, found["cursor"]), timeout=None)
+        except KeyboardInterrupt:
+            return
         except Failure as failure:
             if failure.status == NOT_RUNNING:
                 return
@@ -120,10 +122,14 @@ def logs(name: str | None, follow: bool, config: str) -> None:
 @config_option
 def dashboard(config: str) -> None:
     """Print the address that signs a browser in."""
+    from pathlib import Path
     from urllib.parse import quote
 
     from mop.builtins.admin import signin
 
     admin = ask(config, requests.GetAdmin())
-    token = admin.get("token") or signin.stored_token(find_state_dir(config))
+    stored = Path(find_state_dir(config), signin.TOKEN_FILE)
+    if "token" not in admin and not stored.exists():
+        raise Failure(f"{stored} has gone; `mop restart admin --force` makes a new token", FAILED)
+    token = admin.get("token") or stored.read_text().strip()
     click.echo(f"{signin.address(*admin['listen'])}?token={quote(token, safe='')}")

@@ -1,6 +1,9 @@
 """Commands that need no running instance: init, check and run."""
 
+import contextlib
+import gc
 import os
+import signal
 import time
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mop.cli.common import FAILED, MISTAKE, Failure, clear_errors, config_option
-from mop.config.file import ConfigError, folder_of
+from mop.config.file import ConfigError, folder_of, read
 
 if TYPE_CHECKING:
     from mop.config.application import Config
@@ -46,10 +49,26 @@ def init(config: str) -> None:
 @config_option
 def run(config: str) -> None:
     """Run the application in the foreground, until SIGTERM or Ctrl-C."""
-    from mop import supervisor
+    from mop.processes import interpreter
 
-    # All is flushed by then, and a thread that is stuck on stdout or a disk must not hold up the exit.
-    os._exit(supervisor.run(_load(config)))
+    gc.disable()  # imports make no garbage; the supervisor turns it on again
+    with clear_errors():
+        document = read(config)
+    early = interpreter.start({}, folder_of(config))
+    try:
+        from mop import supervisor
+        from mop.config.application import from_document
+
+        with clear_errors():
+            status = supervisor.run(from_document(document, config), early)
+    finally:
+        with contextlib.suppress(ChildProcessError):
+            if not os.waitpid(early.pid, os.WNOHANG)[0]:  # the run ended before it came to be used
+                os.kill(early.pid, signal.SIGKILL)
+                os.waitpid(early.pid, 0)
+    os._exit(
+        status
+    )  # all is flushed, and a thread that is stuck on stdout or a disk must not hold up the exit
 
 
 @click.command()

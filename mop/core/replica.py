@@ -88,6 +88,7 @@ class Replica:
         self.ever_started = False
         self._on_request = True
         """A start that was asked for may fail for ever without ending the application."""
+        self._failed_on_request = False
         self.call: Call | None = None
         self.health = Health()
         self.next_cycle: float | None = None
@@ -346,6 +347,9 @@ class Replica:
 
     def _started(self, now: float) -> None:
         cause, self.cause, self.ever_started = self.cause, None, True
+        if cause and cause.reason is Reason.REQUESTED and self._failed_on_request:
+            self._backoff = Backoff(self._around.random)  # those failures were of a change that is now undone
+        self._failed_on_request = False
         self._on_request = False
         self._enter(Phase.RUNNING, now + WAIT_AFTER_SIGNAL if self._signalled else None)
         self._backoff.healthy(now)
@@ -393,6 +397,7 @@ class Replica:
     def _fail(self, now: float, cause: Cause) -> None:
         around, policy = self._around, self.policy
         self.cause = cause = cause._replace(during_start=self.phase is not Phase.RUNNING)
+        self._failed_on_request = self._on_request
         counted = policy.critical and not around.draining and not self._on_request
         if around.starting and not self.ever_started:
             around.start_failed, self.wanted = around.start_failed or self.group.name, False

@@ -86,6 +86,8 @@ class Crew:
 
     def group(self, worker: str) -> Group:
         groups = self.application.groups
+        if worker not in groups and (whole := worker.rpartition(".")[0]) in groups:
+            raise NotFound(f"this takes a worker's name, {whole!r}, not one replica's")
         if worker not in groups:
             raise NotFound(f"there is no worker named {worker!r}; there are: {', '.join(groups)}")
         return groups[worker]

@@ -76,6 +76,8 @@ class Driver:
                 policy = self.replica.policy
                 options = {
                     "health_interval": self._crew.config.health.interval,
+                    "timezone": getattr(self._crew.config.timezone, "key", None),
+                    "stop_timeout": policy.stop_timeout,
                     "concurrency": policy.concurrency if policy.enabled else 0,
                 }
                 process.ask(calls.Initialize(codec.encode(options)), self._on_step)

@@ -19,7 +19,7 @@ class Children:
         self.keepers: set[int] = set()
         # A shell that ran `exec mop` may have left us children; they and their kind are not ours to kill.
         self._inherited_session = os.getsid(0)
-        self._inherited = set(linux.children(os.getpid()))
+        self._inherited = set(linux.children(os.getpid())) - {launcher.server_pid}
         self._waiting: list[tuple[int, Callable[[], None]]] = []
         self._timer = loop.timer(self._kill_strays)
         linux.adopt_orphans()

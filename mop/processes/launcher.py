@@ -1,25 +1,21 @@
 """Starts fork servers, and asks them for keepers."""
 
+import contextlib
 import os
 import resource
 import signal
 import socket
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable
 
+from ipc.stream import frame
+from ipc.wire import pack_plain
 from mop.loop import Loop
+from mop.processes import interpreter
+from mop.processes.interpreter import Interpreter
 from mop.processes.output import OutputPipe
 from worker_runtime import signals
 
-_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_BOOTSTRAP = (
-    "import gc, sys; gc.disable(); "
-    f"{_PACKAGES!r} in sys.path or sys.path.insert(0, {_PACKAGES!r}); "
-    "import mop; from worker_runtime.forkserver import main; main(sys.argv[1:])"
-)
-_FOR_THE_PARENT_ONLY = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 _DESCRIPTORS_PER_REPLICA, _DESCRIPTORS_BESIDES = 8, 64
 
 
@@ -39,10 +35,8 @@ def descriptor_shortage(replicas: int) -> str | None:
 
 
 class _Server:
-    def __init__(self, loop: Loop, process: subprocess.Popen[bytes], requests: socket.socket) -> None:
-        self._loop, self._requests = loop, requests
-        self.pid = process.pid
-        process.returncode = 0  # the parent reaps all its children in one place
+    def __init__(self, loop: Loop, pid: int, requests: socket.socket) -> None:
+        self._loop, self.pid, self._requests = loop, pid, requests
         requests.setblocking(False)
         self._waiting: deque[list[int]] = deque()
 
@@ -84,7 +78,9 @@ class Launcher:
         start_method: str,
         lock: int,
         deliver: Callable[[int, str, bool], None],
+        early: Interpreter | None,
     ) -> None:
+        self._early = early
         self._loop, self._folder, self._preload, self._lock = loop, folder, preload, lock
         self._forks = start_method == "forkserver"
         self._output = OutputPipe(loop, deliver)
@@ -92,7 +88,7 @@ class Launcher:
 
     @property
     def server_pid(self) -> int | None:
-        return self._server.pid if self._server else None
+        return self._server.pid if self._server else self._early and self._early.pid
 
     def warm_up(self) -> None:
         if self._forks and self._server is None:
@@ -133,18 +129,11 @@ class Launcher:
         self._output.finish()
 
     def _spawn(self, preload: list[str], env: dict[str, str], *, once: bool) -> _Server:
-        inherited = {name: value for name, value in os.environ.items() if name not in _FOR_THE_PARENT_ONLY}
-        ours, theirs = socket.socketpair()
-        with theirs:
-            numbers = (os.getpid(), theirs.fileno(), self._lock, int(once))
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, *map(str, numbers), self._folder, *preload],
-                cwd=self._folder,
-                env={"PYTHONUNBUFFERED": "1", **inherited, **env},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output.writer,
-                stderr=self._output.writer,
-                pass_fds=(theirs.fileno(), self._lock),
-                start_new_session=True,
-            )
-        return _Server(self._loop, process, ours)
+        if self._early and not env:
+            (pid, requests), self._early = self._early, None
+        else:
+            pid, requests = interpreter.start(env, self._folder)
+        with contextlib.suppress(ConnectionError):  # its launches will tell that it has died
+            socket.send_fds(requests, [b"!"], [self._lock, self._output.writer])
+            requests.sendall(frame(pack_plain((self._folder, preload, once))))
+        return _Server(self._loop, pid, requests)

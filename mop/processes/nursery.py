@@ -3,13 +3,16 @@
 import itertools
 import logging
 
+from ipc.channels import allow_sockets
 from ipc.link import Launch
 from mop.config.application import Config
+from mop.config.values import MAX_REPLICAS
 from mop.config.workers import WorkerConfig
 from mop.logs.journal import Journal
 from mop.logs.origin import PARENT
 from mop.loop import Loop
 from mop.processes.children import Children
+from mop.processes.interpreter import Interpreter
 from mop.processes.launcher import Launcher, raise_descriptor_limit
 from mop.processes.ports import Ports
 from mop.processes.process import Listener, WorkerProcess
@@ -18,13 +21,27 @@ from worker_runtime.signals import describe_exit
 
 
 class Nursery:
-    def __init__(self, loop: Loop, config: Config, folder: StateFolder, journal: Journal) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        config: Config,
+        folder: StateFolder,
+        journal: Journal,
+        early: Interpreter | None = None,
+    ) -> None:
         self.loop, self._config, self._folder, self._journal = loop, config, folder, journal
         self.short_state_dir = folder.short_path
         self._descriptor_limit = raise_descriptor_limit()
+        allow_sockets(4 * MAX_REPLICAS)
         self._incarnations = itertools.count(1)
         self.launcher = Launcher(
-            loop, config.folder, config.preload, config.start_method, folder.keepers_lock, self._on_output
+            loop,
+            config.folder,
+            config.preload,
+            config.start_method,
+            folder.keepers_lock,
+            self._on_output,
+            early,
         )
         self.ports = Ports()
         self.children = Children(loop, self.launcher, self._on_server_exit)

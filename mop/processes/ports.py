@@ -22,9 +22,13 @@ class Ports:
                 bound.bind(address)
             except OSError as error:
                 bound.close()
-                reason = (
-                    f"cannot listen on {host}:{port}: {error.strerror}; free the port, or change `listen`"
+                ours = any(port == other for _, other in self._bound)
+                fix = (
+                    "MOP holds that port itself until it restarts"
+                    if ours
+                    else "free the port, or change `listen`"
                 )
+                reason = f"cannot listen on {host}:{port}: {error.strerror}; {fix}"
                 raise OSError(error.errno, reason) from None
             self._bound[address] = bound
         return self._bound[address].fileno()

@@ -70,6 +70,7 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Servic
         routes.dispatch,
     ]
     inspection.obstacles += [lambda: routes.engine.problem]
+    crew.on_reconfigured.append(lambda: None if "scripts" in crew.config.workers else spaces.forget_scripts())
     inspection.details += [bus.details, routes.details, spaces.scripts]
     inspection.replica_details += [cycles.details, events.details, spaces.details]
     Monitor(crew).each_round += [

@@ -15,7 +15,7 @@ Steps = Generator[None, None, Any]
 
 class _Change(NamedTuple):
     steps: Steps
-    done: Callable[[], None]
+    done: Callable[[Any], None]
     failed: Callable[[Error], None]
 
 
@@ -26,7 +26,7 @@ class Changes:
         crew.on_change.append(self.advance)
 
     def begin(
-        self, worker: str, steps: Steps, done: Callable[[], None], failed: Callable[[Error], None]
+        self, worker: str, steps: Steps, done: Callable[[Any], None], failed: Callable[[Error], None]
     ) -> None:
         waiting = self._waiting.setdefault(worker, deque())
         if len(waiting) >= MAX_WAITING_CHANGES:
@@ -46,8 +46,8 @@ class Changes:
             if self._crew.application.draining:
                 raise Unavailable("MOP is stopping")
             next(change.steps)
-        except StopIteration:
-            change.done()
+        except StopIteration as end:
+            change.done(end.value)
         except Error as error:
             change.failed(error)
         except Exception as error:

@@ -71,7 +71,9 @@ class Inspection:
             "last_restart": last
             and {key: getattr(last, key) for key in ("reason", "time", "detail", "stack")},
             "uptime_seconds": round(now - (vitals.started or 0), 3) if up else None,
-            "cpu_percent": round(vitals.cpu_percent(pid, now), 1) if up else None,
+            "cpu_percent": round(vitals.cpu_percent(pid, now), 1)
+            if vitals.started and pid and replica.state != "starting"
+            else None,
             "cpu_seconds": vitals.cpu_seconds(pid),
             "memory_bytes": vitals.memory(pid) or None,
             "call": call.label if call and not call.is_check else None,
@@ -103,7 +105,10 @@ class Inspection:
             count = f"{replica.health.failures} of {self._crew.config.health.threshold}"
             problem = f"failed {count} checks: {replica.health.detail}"
         elif replica.crash_looping(now) and replica.wanted and driver.history.restarts:
-            problem = f"crash-looping: {driver.history.restarts[-1].detail}"
+            details = [
+                one.detail for one in driver.history.restarts if one.reason not in ("requested", "recycled")
+            ]
+            problem = f"crash-looping: {(details or ['it has not been up for a minute'])[-1]}"
         elif call := overdue_call(driver, now):
             problem = f"{call.label} has been running for {format_duration(now - call.began)}"
         elif driver.history.failing:
@@ -115,7 +120,9 @@ class Inspection:
         needed = [
             group
             for group in application.groups.values()
-            if (group.policy.critical or group.name == "http") and group.policy.enabled and group.replicas
+            if (group.policy.critical or group.name == "http")
+            and group.policy.enabled
+            and (group.replicas or group.name == "http")
         ]
         serving = all(
             any(replica.wanted and replica.well(now) for replica in group.replicas) for group in needed

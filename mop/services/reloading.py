@@ -13,6 +13,7 @@ from mop.config.workers import WorkerConfig
 from mop.core import order
 from mop.core.application import State
 from mop.core.policy import Policy
+from mop.core.replica import Phase
 from mop.crew.crew import Crew
 from mop.processes.launcher import descriptor_shortage
 from mop.processes.trial import Trials
@@ -40,7 +41,7 @@ class Reloading:
     ) -> None:
         told: list[str] = []
 
-        def succeeded() -> None:
+        def succeeded(result: None) -> None:
             self._crew.journal.event(logging.INFO, "reloaded", "; ".join(told) or "nothing has changed")
             done(told)
 
@@ -72,13 +73,16 @@ class Reloading:
         ]
         policies = yield from self._prove(new, changed)
 
-        crew.config = new
         removed = {name: crew.group(name).policy for name in old.workers.keys() - new.workers.keys()}
         for names in order.groups(removed, order.stop_rank):
             for name in names:
-                yield from self._steering.stop(name)
+                while any(
+                    replica.phase is not Phase.DOWN or replica.wanted for replica in crew.group(name).replicas
+                ):
+                    yield from self._steering.stop(name)  # again, if someone has started it meanwhile
                 del crew.application.groups[name]
                 told.append(f"removed {name}")
+        crew.config = new
         crew.reconfigured()
         told += ["changed the routes"] * (old.routes != new.routes)
         errors = []

@@ -49,6 +49,9 @@ class Spaces:
         breakers = {key.removeprefix(prefix): _breaker(table.read(key) or b"") for key in table.names(prefix)}
         return {"saved_state": self._states.get(str(driver.origin)), "breakers": breakers}
 
+    def forget_scripts(self) -> None:
+        self._in_memory |= {name: MemoryTable(name) for name in (requests.SCRIPTS, requests.SCRIPT_SOURCES)}
+
     def scripts(self) -> dict[str, Any]:
         table = self._in_memory[requests.SCRIPTS]
         records = {name: decode(table.read(name) or b"") for name in sorted(table.names(""))}

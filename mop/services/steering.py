@@ -11,6 +11,7 @@ from ipc import requests
 from mop.config.values import MAX_REPLICAS
 from mop.core.application import State
 from mop.core.effects import Cause, Reason
+from mop.core.policy import Tier
 from mop.core.replica import Group, Phase, Replica
 from mop.crew.crew import Crew
 from mop.processes.launcher import descriptor_shortage
@@ -53,6 +54,8 @@ class Steering:
         group = self._crew.group(worker)
         if not 0 <= count <= MAX_REPLICAS:
             raise Invalid(f"the number of replicas must be from 0 to {MAX_REPLICAS}")
+        if count > 1 and group.policy.tier is Tier.SCRIPTS:
+            raise Invalid("scripts runs as one replica")
         total = sum(other.size for other in self._application.groups.values())
         if count > group.size and (shortage := descriptor_shortage(total + count - group.size)):
             raise Invalid(shortage)
@@ -64,6 +67,7 @@ class Steering:
                 yield from self._until_started(replica)
             while not replica.wanted and replica.phase is not Phase.DOWN:
                 yield
+        return group.stopped
 
     def close(self) -> None:
         for caller in self._awaiting_the_end:
@@ -79,7 +83,9 @@ class Steering:
     def _restart(self, worker: str, force: bool) -> Steps:
         group = self._crew.group(worker)
         if group.policy.built_in and not force:
-            raise Invalid(f"{worker} is built in, so restarting it needs force")
+            raise Invalid(
+                f"{worker} is built in, so restarting it needs force (on the command line, --force)"
+            )
         if group.stopped or not group.size:
             raise Unavailable(f"{worker} is stopped, so there is nothing to restart")
         return self.replace_each(group.replicas, "a restart was requested")
@@ -97,7 +103,7 @@ class Steering:
             raise Unavailable(f"{worker} has not started yet")
         asker = caller and self._crew.driver_of(caller.incarnation)
         if caller is None or (asker and asker.name == worker):  # it cannot stop while it waits for the answer
-            self._changes.begin(worker, steps, lambda: None, self._log_failure)
+            self._changes.begin(worker, steps, lambda result: None, self._log_failure)
             return None
         replicas = self._waits.servers_of(worker)
         if not self._waits.begin(caller, math.inf, lambda: [[replica] for replica in replicas]):

@@ -5,7 +5,7 @@ from typing import Any
 
 from ipc import requests
 from mop.crew.crew import Crew
-from mop.logs.origin import Origin
+from mop.logs.origin import PARENT, Origin
 from mop.logs.recent import Entry
 from mop.services.server import LATER, Caller, ServiceServer
 from worker_runtime.errors import Unavailable
@@ -25,8 +25,8 @@ class Tail:
             return request.worker in (None, origin.worker, str(origin))
 
         if request.cursor is None:
-            if request.worker is not None:
-                self._crew.select(request.worker)  # refuses an unknown name
+            if request.worker not in (None, PARENT.worker):
+                self._crew.select(request.worker or "")  # refuses an unknown name
             return self._shown(self._recent.latest(wanted, RECENT_LINES), skipped=False)
         entries, skipped = self._recent.after(request.cursor)
         if entries := [entry for entry in entries if wanted(entry.origin)]:

@@ -77,7 +77,7 @@ def test_the_cookie_signs_in_but_never_for_another_sites_page(app, admin):
 
 def test_the_api_calls_actions_restarts_and_shuts_down(app, admin):
     assert admin("/admin/workers").json["pid"] == app.process.pid
-    assert [action["name"] for action in admin("/api/actions/w").json] == ["fail", "total"]
+    assert [action["name"] for action in admin("/api/actions/w").json] == ["total", "fail"]
     assert admin("/api/actions/w/total", "POST", {"price": "1.10"}).json == "2.20"
     for path, body, status in [
         ("/api/actions/w/total", {"price": "cheap"}, 400),

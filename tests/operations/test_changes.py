@@ -141,7 +141,7 @@ def test_a_reload_whose_replacement_cannot_start_halts_and_a_later_one_finishes(
     assert pids(app, "w")[1] == before[1]
     app.write(TWO).process.send_signal(signal.SIGHUP)
     app.wait_for_event("reloaded")
-    assert [it["state"] for it in app.replicas("w")] == ["running"] * 2
+    assert [(it["state"], it["healthy"]) for it in app.replicas("w")] == [("running", True)] * 2
 
 
 def test_a_reload_changes_routes_for_new_runs(app):
@@ -211,3 +211,16 @@ def test_bash_completes_commands_and_names(app, words, offered):
         ).stdout.split()
         == offered
     )
+
+
+def test_a_worker_that_is_about_to_be_removed_may_still_restart(app):
+    code = "class Slow(mop.Worker):\n    def stop(self): mark('stopping'); wait_for('go')\ndef cycle(): pass"
+    doomed = 'workers.a = { target = "app:Slow", stop_priority = 1 }\nworkers.b = { target = "app:cycle", interval = 0, max_cycles = 1 }\n'
+    app.start(doomed + 'workers.kept.target = "app:Traced"', code)
+    app.write('workers.kept.target = "app:Traced"').process.send_signal(signal.SIGHUP)
+    app.wait_for_marks("stopping")
+    restarts = app.worker("b")["restarts"]
+    app.wait_for_worker("b", lambda it: it["restarts"] > restarts + 1)
+    app.open("go")
+    assert app.wait_for_event("reloaded")["message"] == "removed a; removed b"
+    assert app.stop() == 0

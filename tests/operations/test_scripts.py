@@ -118,7 +118,7 @@ def test_kinds_mistakes_and_errors(app, scripts):
 def test_every_listed_module_works_when_confined(scripts):
     page = (DOCS / "scripts.md").read_text()
     assert re.findall(r"`([\w.]+)`", page.split("other scripts:")[1].split("Since")[0]) == list(
-        ALLOWED_MODULES[1:]
+        ALLOWED_MODULES
     )
     source = f"""
 import {", ".join(ALLOWED_MODULES)}
@@ -177,7 +177,7 @@ def execute(context):
         "process": spawn,
         "signal": lambda: os.kill(context["pid"], context["signal"]),
     }
-    outcomes = {"environment": sorted(name for name in os.environ if name != "LC_CTYPE")}
+    outcomes = {"environment": sorted(name for name in os.environ if name not in ("LC_CTYPE", "TZ"))}
     for name, attempt in attempts.items():
         try: attempt(); outcomes[name] = "done"
         except OSError as error: outcomes[name] = type(error).__name__
@@ -265,3 +265,17 @@ def test_where_it_cannot_confine_mop_refuses_to_start(app):
     assert app.write("[scripts]", "").launch(env=env).wait() == 1
     assert "set sandbox = false" in app.events("worker_start_failed")[0]["message"]
     assert app.start("scripts.sandbox = false", env=env).client.scripts.run("one") == 1
+
+
+def test_scripts_keep_the_applications_time_and_a_compiled_text_and_go_with_their_table(app):
+    write(app, "zone", "def execute(_): return 'from the file'")
+    scripts = app.start(
+        'timezone = "Asia/Tokyo"\nworkers.w.target = "app:Traced"\n[scripts]', ""
+    ).client.scripts
+    scripts.compile(
+        "zone", "import datetime\ndef execute(_): return datetime.datetime.now().astimezone().tzname()"
+    )
+    app.client.restart("scripts", force=True)
+    assert scripts.run("zone") == "JST"
+    assert app.write('timezone = "Asia/Tokyo"\nworkers.w.target = "app:Traced"').cli("reload").returncode == 0
+    assert app.status()["scripts"] == {}

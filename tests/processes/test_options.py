@@ -157,3 +157,11 @@ def test_auto_replicas_follow_the_cgroup_quota(tmp_path, membership, files, expe
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
     assert allowed_cpus(str(tmp_path), str(tmp_path / "membership")) == expected
+
+
+@pytest.mark.parametrize("preload", ["[]", '["multiprocess"]'])
+def test_a_workers_own_multiprocess_is_whole(app, preload):
+    code = "import multiprocess\ndef W():\n    with multiprocess.Pool(1) as pool: mark('mapped', found=pool.map(lambda n: n + 1, [1]))"
+    assert app.start(f'preload = {preload}\n{ONE}interval = "1h"', code).wait_for_marks("mapped")[0][
+        "found"
+    ] == [2]

@@ -108,6 +108,7 @@ class Cluster:
         try:
             for node in self.nodes:
                 node.launch()
+            for node in self.nodes:
                 node.wait_until_up()
         except BaseException:
             self.__exit__()

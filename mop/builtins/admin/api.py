@@ -63,7 +63,9 @@ def _flag(request: Request, name: str) -> bool:
 
 
 def _run_id(request: Request) -> str:
-    return values.name("run id", _body(request).get("id"))  # type: ignore[arg-type]
+    if not isinstance(run_id := _body(request).get("id"), str):
+        raise errors.Invalid('the body must name the run, as in {"id": "..."}')
+    return values.name("run id", run_id)
 
 
 def _restart(request: Request, name: str) -> Message:

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import inspect
 import io
 import linecache
 import sys
@@ -31,13 +32,13 @@ ALLOWED_MODULES = (
     *("json", "math", "numbers", "operator", "random", "re", "statistics", "string", "textwrap", "typing"),
     *("unicodedata", "uuid"),
 )
+_ENCODINGS = (
+    "ascii cp1252 cp850 idna iso8859_15 latin_1 unicode_escape utf_8_sig utf_16 utf_16_be utf_16_le utf_32"
+)
 # Those above import these only when they need them, by which time no file can be read.
 _IMPORTED_LATE = (
-    *("_strptime", "inspect", "locale", "warnings", "weakref"),
-    *(
-        f"encodings.{name}"
-        for name in ("ascii", "cp1252", "latin_1", "unicode_escape", "utf_8_sig", "utf_16")
-    ),
+    *("_strptime", "locale", "warnings", "weakref"),
+    *(f"encodings.{name}" for name in _ENCODINGS.split()),
 )
 KINDS = ("calculate", "execute", "validate")
 DONE, FAILED, OUT_OF_MEMORY = range(3)
@@ -95,12 +96,13 @@ class _Script:
                 "it must define exactly one of calculate(context), execute(context) and validate(value)"
             )
         self._kind, self._function = kinds[0], getattr(module, kinds[0])
+        line = getattr(getattr(inspect.unwrap(self._function), "__code__", None), "co_firstlineno", None)
+        if inspect.iscoroutinefunction(self._function):
+            raise _Mistake(f"{self._kind} cannot be async", line)
         try:
-            sys.modules["inspect"].signature(self._function).bind(None)
+            inspect.signature(self._function).bind(None)
         except TypeError:
-            raise _Mistake(
-                f"{self._kind} must take one argument", self._function.__code__.co_firstlineno
-            ) from None
+            raise _Mistake(f"{self._kind} must take one argument", line) from None
         return codec.encode(self._kind)
 
     def call(self, request: bytes) -> bytes:

@@ -35,7 +35,7 @@ def execute(context):
 
 
 class Template:
-    def __init__(self, timeout: float, max_memory: int, sandbox: bool) -> None:
+    def __init__(self, timeout: float, max_memory: int, sandbox: bool, zone: str | None) -> None:
         self.timeout, self.max_memory = timeout, max_memory
         self._requests, theirs = socket.socketpair()
         self._requests.settimeout(_TEMPLATE_PATIENCE)
@@ -46,7 +46,7 @@ class Template:
                 sys.executable,
                 "-IS",
                 "-c",
-                _BOOTSTRAP.format(paths, (theirs.fileno(), max_memory, sandbox)),
+                _BOOTSTRAP.format(paths, (theirs.fileno(), max_memory, sandbox, zone)),
             ]
             self._process = subprocess.Popen(command, env={}, cwd="/", pass_fds=[theirs.fileno()])
         self._prove(sandbox)
@@ -75,7 +75,7 @@ class Template:
             pass
         self.close()
         raise Refused(
-            "scripts cannot run confined here: that takes Linux with seccomp, the library libseccomp, and a "
+            "scripts cannot run confined here: that takes Linux with seccomp, libseccomp, pyseccomp, and a "
             "max_memory that fits an interpreter. To run them unconfined, set sandbox = false under [scripts]"
         )
 

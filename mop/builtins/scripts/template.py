@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import struct
+import time
 
 from mop.builtins.scripts import confinement, guest
 from worker_runtime import linux
@@ -16,7 +17,9 @@ NUMBER = struct.Struct("i")
 _CHANNEL = 3
 
 
-def main(requests_fd: int, max_memory: int, sandbox: bool) -> None:
+def main(requests_fd: int, max_memory: int, sandbox: bool, zone: str | None) -> None:
+    os.environ["TZ"] = zone or ":/etc/localtime"  # while it is set, the C library reads the zone only once
+    time.tzset()
     for number in (signal.SIGTERM, signal.SIGINT):  # the call in progress must get to its end
         signal.signal(number, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup2(requests_fd, 100 + requests_fd))

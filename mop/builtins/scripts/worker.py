@@ -19,13 +19,16 @@ _Stamp = tuple[int, ...]
 
 class Scripts(Worker):
     def initialize(self) -> None:
+        limits = {key: self.settings[key] for key in ("timeout", "max_memory", "sandbox")}
         make_template = partial(
-            Template, *(self.settings[key] for key in ("timeout", "max_memory", "sandbox"))
+            Template, **limits, zone=context_of(self).options["timezone"] or os.environ.get("TZ")
         )
         self._library = Library(make_template, context_of(self).transport, self.log)
         self._seen: dict[str, _Stamp] = {}
 
     def start(self) -> None:
+        compiled = {name for name, record in self._library.records.items() if not record.from_folder}
+        self._seen = {name: stamp for name, stamp in self._look().items() if name in compiled}
         self.do_work()
 
     def do_work(self) -> None:
@@ -75,7 +78,7 @@ class Scripts(Worker):
         found: dict[str, _Stamp] = {}
         for entry in os.scandir(self.settings["path"]):
             if entry.name.endswith(".py") and entry.name[0] not in "._":
-                with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(OSError):
                     stat = entry.stat()
                     if entry.is_file():
                         found[entry.name[:-3]] = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino

@@ -5,21 +5,22 @@ import { ask, change, state } from "./store.js";
 
 async function submit(event, worker, action) {
   event.preventDefault();
+  const { results } = state.detail;
   const given = Object.fromEntries(
     [...event.target.querySelectorAll("[data-parameter]")]
       .filter((field) => field.value)
       .map((field) => [field.dataset.parameter, field.value]),
   );
-  state.results.set(action, { tone: "waiting", text: "Running…" });
+  results.set(action, { tone: "waiting", text: "Running…" });
   change({});
   try {
     const result = await ask(
       `api/actions/${encodeURIComponent(worker)}/${encodeURIComponent(action)}?text=true`,
       given,
     );
-    state.results.set(action, { tone: "good", text: JSON.stringify(result, null, 2) });
+    results.set(action, { tone: "good", text: JSON.stringify(result, null, 2) });
   } catch (error) {
-    state.results.set(action, {
+    results.set(action, {
       tone: "bad",
       text: [error.message, error.answer?.traceback].filter(Boolean).join("\n\n"),
     });
@@ -40,9 +41,9 @@ function field({ name, type, required, default: fallback }) {
   return h("label", { key: name }, h("span", name, type && h("span.muted", ` ${type}`)), input);
 }
 
-export function actionsView({ name: worker, actions }) {
+export function actionsView({ name: worker, actions, results }) {
   return actions.map(({ name, help, parameters }) => {
-    const result = state.results.get(name);
+    const result = results.get(name);
     return h(
       "form.action",
       { key: name, "aria-label": name, onsubmit: (event) => submit(event, worker, name) },

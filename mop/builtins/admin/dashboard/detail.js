@@ -32,7 +32,7 @@ function buttons({ name }, replicas) {
   const restarting = state.pending.has(`restart ${name}`);
   return h(
     "div.buttons",
-    replicas.some((replica) => replica.has_cycles) &&
+    replicas.some((replica) => replica.has_cycles && !["disabled", "stopped"].includes(replica.state)) &&
       h(
         "button",
         { onclick: () => perform(`run ${name}`, `Asked ${name} for a cycle`, workerPath(name, "trigger")) },
@@ -146,7 +146,7 @@ export function detailView() {
     { key: `detail ${detail.name}`, "aria-label": detail.name },
     h(
       "header",
-      h("div", h("h2", detail.name), h("span.muted", schedule ?? "has no replicas")),
+      h("div", h("h2", detail.name), h("span.muted", schedule ?? "has no replicas, or no longer exists")),
       replicas.length > 0 && buttons(detail, replicas),
       h("a.close", { href: "#/", "aria-label": "Close" }, "×"),
     ),
@@ -165,7 +165,7 @@ export function detailView() {
       others.length > 0 && h("details.more", h("summary", `${others.length} more`), others.map(replicaView)),
     ),
     restarts.length > 0 && part("Restarts", restarts.map(restartView)),
-    detail.actions.length > 0 && part("Actions", actionsView(detail)),
+    replicas.length > 0 && detail.actions.length > 0 && part("Actions", actionsView(detail)),
     part("Log", logView(detail.lines, replicas.length > 1)),
   );
 }

@@ -68,7 +68,7 @@ function draw() {
 
 // A worker's name has no slash, so "#/..." is free for places on the page.
 function followAddress() {
-  select(location.hash.startsWith("#/") ? null : decodeURIComponent(location.hash.slice(1)));
+  select(location.hash.startsWith("#/") ? null : new URLSearchParams(`name=${location.hash.slice(1)}`).get("name"));
 }
 
 async function keepLive() {

@@ -11,7 +11,6 @@ export const state = {
   filter: "",
   notice: null,
   pending: new Set(),
-  results: new Map(),
 };
 
 let redraw = () => {};
@@ -105,8 +104,7 @@ function addSamples({ replicas, kept }) {
 }
 
 export function select(name) {
-  change({ detail: name ? { name, restarts: [], lines: [], actions: [], stacks: null } : null });
-  state.results.clear();
+  change({ detail: name ? { name, restarts: [], lines: [], actions: [], stacks: null, results: new Map() } : null });
   return refreshDetail()
     .catch(() => {})
     .then(redraw);
