@@ -7,7 +7,7 @@ BENCH_VENV ?= .venv-bench
 PM2_VERSION := 7.0.4
 PM2 := $(BENCH_VENV)/pm2-$(PM2_VERSION)-installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench soak
 
 # Takes DEMO_PORT and DEMO_SECONDS. MOP keeps the token out of its log, so the address is asked for here.
 demo: export MOP_CONFIG = docs/examples/census/mop.toml
@@ -36,6 +36,11 @@ lint: $(VENV)/dev-installed
 bench: $(BENCH_VENV)/installed $(if $(shell command -v npm),$(PM2))
 	$(BENCH_VENV)/bin/python -m compileall -q mop worker_runtime ipc benchmarks
 	$(BENCH_VENV)/bin/python -m benchmarks $(SUITES) $(if $(ROUNDS),--rounds $(ROUNDS))
+
+# Ten minutes on each engine, from a random seed; or, say, make soak SEED=7 SECONDS=60 ENGINES=sqlite
+soak: $(VENV)/dev-installed
+	PYTHONPATH=tests $(BIN)/python -m soak $(if $(SEED),--seed $(SEED)) \
+		$(if $(SECONDS),--seconds $(SECONDS)) $(if $(ENGINES),--engines $(ENGINES))
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
