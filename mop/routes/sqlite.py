@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,7 +13,7 @@ from mop.logs.journal import Journal
 from mop.loop import Loop
 from mop.routes import formats, model
 from mop.routes.engine import Delivery, Failed, Listener, Record, StepCounts
-from mop.routes.insisting import Insisting
+from mop.routes.insisting import Batch, Insisting
 from mop.routes.model import Change, Run, Status
 from mop.state import runs
 from mop.state.database import Connection, Database
@@ -23,6 +23,7 @@ READ_AHEAD, READ_AHEAD_BYTES = 128, 8 * 1024 * 1024
 MOST_UNCOMMITTED = 64
 _AT_ONCE = 200
 
+_Ended = tuple[Queued, Change, Callable[[], object]]
 _Stored = list[tuple[Change, Queued | None]]
 
 
@@ -57,6 +58,7 @@ class SqliteEngine:
         self._epoch = time.time() - time.monotonic()  # so that a jump of the wall clock moves no delay
         self._delays = loop.timer(self._end_delays)
         self._writes = Insisting(loop, database, journal, self._offer_all)
+        self._ended = Batch(loop, self._commit)
         self._writes.submit(self._survey, self._surveyed)
 
     @property
@@ -66,7 +68,7 @@ class SqliteEngine:
     def start(self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed) -> None:
         def insert(db: Connection) -> _Stored:
             unknown = (change for change in changes if fresh or not runs.find(db, change.run.id))
-            return [one for change in unknown for one in self._write(db, None, change)]
+            return self._insert(db, (one for change in unknown for one in (change, *change.children)))
 
         def stored(written: _Stored) -> None:
             done()
@@ -107,17 +109,10 @@ class SqliteEngine:
         return False  # what is read waits in memory for the next turn
 
     def settle(self, delivery: Delivery, change: Change, done: Callable[[], object]) -> None:
-        def committed(written: _Stored) -> None:
-            self._in_hand.discard(delivery.receipt.position)
-            self._uncommitted -= 1
-            done()
-            self._stored(written)
-            if self._uncommitted == MOST_UNCOMMITTED - 1:
-                self._offer_all()
-
         self._charged.discard(delivery)
         self._uncommitted += 1
-        self._writes.submit(partial(self._write, row=delivery.receipt.row, change=change), committed)
+        more_coming = bool(self._queues[delivery.run.hops[0].step].ready)
+        self._ended.add((delivery.receipt, change, done), more_coming=more_coming)
 
     def serve_only(self, awaited: Container[str], run_ids: list[str]) -> None:
         self._awaited = awaited
@@ -137,7 +132,7 @@ class SqliteEngine:
 
         def requeue(db: Connection) -> _Stored:
             rows = runs.some_failed(db, run_id, before, most=20)
-            return [self._write(db, row, model.retry(formats.read(Run, message)))[0] for row, message in rows]
+            return self._update(db, [(row, model.retry(formats.read(Run, message))) for row, message in rows])
 
         def requeued(so_far: int, written: _Stored) -> None:
             self._failed.subtract(change.run.hops[0].step for change, _ in written)
@@ -165,6 +160,7 @@ class SqliteEngine:
         done()
 
     def finish(self) -> bool:
+        self._ended.flush()
         while self._charged:
             delivery = self._charged.pop()
             self._writes.submit(
@@ -183,15 +179,25 @@ class SqliteEngine:
         self._positions = itertools.count(last_position + 1)
         return waiting, failed
 
-    def _write(self, db: Connection, row: int | None, change: Change) -> _Stored:
-        message = formats.write(change.run)
-        position = next(self._positions) if change.status is Status.RUNNING and not change.delay else None
-        if row is None:
+    def _place(self, change: Change) -> tuple[bytes, int | None]:
+        queued = change.status is Status.RUNNING and not change.delay
+        return formats.write(change.run), next(self._positions) if queued else None
+
+    def _insert(self, db: Connection, changes: Iterable[Change]) -> _Stored:
+        written: _Stored = []
+        for change in changes:
+            message, position = self._place(change)
             row = runs.insert(db, change, message, position, self._now())
-        else:
-            runs.update(db, row, change, message, position, self._now())
-        children = [self._write(db, None, child)[0] for child in change.children]
-        return [(change, Queued(row, position, message) if position else None), *children]
+            written.append((change, Queued(row, position, message) if position else None))
+        return written
+
+    def _update(self, db: Connection, changes: list[tuple[int, Change]]) -> _Stored:
+        rows = [(row, change, *self._place(change)) for row, change in changes]
+        runs.update(db, rows, self._now())
+        written = [
+            (change, Queued(row, place, message) if place else None) for row, change, message, place in rows
+        ]
+        return written + self._insert(db, (child for _, change in changes for child in change.children))
 
     def _read(self, step: str, cursor: int, suspect: bool, db: Connection) -> list[Queued]:
         found = runs.queued_after(db, step, cursor, 1 if suspect else READ_AHEAD // 2, READ_AHEAD_BYTES // 2)
@@ -207,6 +213,20 @@ class SqliteEngine:
         return due, runs.next_due(db)
 
     # On the loop
+
+    def _commit(self, ended: list[_Ended]) -> None:
+        def committed(written: _Stored) -> None:
+            was_full = self._uncommitted >= MOST_UNCOMMITTED
+            self._uncommitted -= len(ended)
+            for receipt, _, done in ended:
+                self._in_hand.discard(receipt.position)
+                done()
+            self._stored(written)
+            if was_full:
+                self._offer_all()
+
+        changes = [(receipt.row, change) for receipt, change, _ in ended]
+        self._writes.submit(partial(self._update, changes=changes), committed)
 
     def _surveyed(self, counts: tuple[list[tuple[str, int]], list[tuple[str, int]]]) -> None:
         for counter, rows in zip((self._waiting, self._failed), counts, strict=True):

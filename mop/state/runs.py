@@ -13,6 +13,7 @@ from mop.routes.model import Change, Run, Status
 from mop.state.database import Connection
 
 _COLUMNS = "status, step, position, due, ended, error, traceback, message"
+_NEW_VALUES = ", ".join(f"{column} = excluded.{column}" for column in _COLUMNS.split(", "))
 _RECORD = "SELECT status, ended, error, traceback, message FROM runs"
 _PRUNED_AT_ONCE = 1000
 
@@ -36,11 +37,14 @@ def insert(db: Connection, change: Change, message: bytes, position: int | None,
     return db.execute(query, (change.run.id, *_values(change, message, position, now))).lastrowid or 0
 
 
-def update(
-    db: Connection, row: int, change: Change, message: bytes, position: int | None, now: float
-) -> None:
-    query = f"UPDATE runs SET ({_COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE row = ?"
-    db.execute(query, (*_values(change, message, position, now), row))
+def update(db: Connection, changes: list[tuple[int, Change, bytes, int | None]], now: float) -> None:
+    """Each is (row, change, message, position). One statement, as each waits for the GIL anew."""
+    marks = ", ".join(["(?, '', ?, ?, ?, ?, ?, ?, ?, ?)"] * len(changes))
+    query = (
+        f"INSERT INTO runs (row, id, {_COLUMNS}) VALUES {marks} ON CONFLICT (row) DO UPDATE SET {_NEW_VALUES}"
+    )
+    if changes:
+        db.execute(query, [value for one in changes for value in (one[0], *_values(*one[1:], now))])
 
 
 def rewrite(db: Connection, row: int, run: Run) -> None:

@@ -33,7 +33,7 @@ del sys.argv[1:6]
 owner = getattr(importlib.import_module(module), kind)
 original, calls = getattr(owner, method), itertools.count(1)
 def trapped(self, first, *rest):
-    counts = method != "_commit" or any("_write" in repr(job[0]) or "start" in repr(job[0]) for job in first)
+    counts = method != "_commit" or any(word in repr(job[0]) for job in first for word in ("_write", "_update", "start"))
     due = counts and next(calls) == int(nth)
     if due and when == "before": os.kill(os.getpid(), 9)
     result = original(self, first, *rest)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 import threading
 from collections.abc import Callable, Generator
 from functools import cached_property
@@ -97,7 +98,14 @@ class Line:
         """The reply, or None if the parent had gone before it could get the request."""
         if timeout != self.timeout:
             self.timeout = timeout
-            self.socket.settimeout(None if timeout is None else max(timeout, _SHORTEST_WAIT))
+            whole, part = divmod(0 if timeout is None else max(timeout, _SHORTEST_WAIT), 1)
+            for option in (
+                socket.SO_RCVTIMEO,
+                socket.SO_SNDTIMEO,
+            ):  # `settimeout` would poll before each call
+                self.socket.setsockopt(
+                    socket.SOL_SOCKET, option, struct.pack("ll", int(whole), int(part * 1e6))
+                )
         try:
             self.socket.sendall(frame(self.pack(0, caller, request)), socket.MSG_NOSIGNAL)
         except ConnectionError:
@@ -133,7 +141,7 @@ class Connection:
                 line, fresh = self._take_line()
                 if (reply := line.exchange(caller, request, timeout)) is None and fresh:
                     raise ConnectionResetError
-        except TimeoutError:
+        except BlockingIOError:
             line.socket.close()
             raise timed_out(request, timeout) from None
         except ConnectionError:

@@ -115,6 +115,7 @@ class RabbitEngine:
         began = self._begun.pop(delivery, 0.0)
         if intake := self._intakes.get(before.hops[0].step):
             intake.note_step(self._loop.now - began, delivery.size)
+        receipt.session.expect_more(any(intake.held for intake in self._intakes.values()))
         released = before.holds_its_caller and not change.run.holds_its_caller
         news = [one for one in (change, *change.children) if one.status is not Status.RUNNING]
         news += [change] if released and change.status is Status.RUNNING else []
@@ -180,13 +181,7 @@ class RabbitEngine:
 
     def finish(self) -> bool:
         session = self._link.session
-        if (
-            self._closed is None
-            and session
-            and not self.problem
-            and session.idle
-            and not self._ledger.writes.unfinished
-        ):
+        if self._closed is None and session and not self.problem and session.idle and self._ledger.finish():
             self._closed = False
             session.close(partial(setattr, self, "_closed", True))
         return bool(self._closed) or self._link.session is None

@@ -4,8 +4,11 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable
+from functools import partial
 
 from mop.loop import Loop, Timer
+
+_GATHER_FOR = 0.003
 
 
 class PikaLoop:
@@ -14,6 +17,10 @@ class PikaLoop:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._handlers: dict[int, Callable[[int, int], None]] = {}
+        self.busy = False
+        """More frames are about to follow."""
+        self._gathered: Callable[[], None] = lambda: None
+        self._gathering = loop.timer(lambda: self._gathered())
 
     def add_handler(self, descriptor: int, handler: Callable[[int, int], None], events: int) -> None:
         self._handlers[descriptor] = handler
@@ -22,11 +29,19 @@ class PikaLoop:
     def update_handler(self, descriptor: int, events: int) -> None:
         handler = self._handlers[descriptor]
         read, write = bool(events & self.READ), bool(events & self.WRITE)
-        self._loop.watch(
-            descriptor, lambda: handler(descriptor, events & ~self.ERROR), read=read, write=write
-        )
+        self._gathering.set(None)
+        if read and write and self.busy:  # one write of many frames is far cheaper, for the broker too
+            self._gathered = partial(self._watch, descriptor, handler, read, write)
+            self._gathering.after(_GATHER_FOR)
+        else:
+            self._watch(descriptor, handler, read, write)
+
+    def _watch(self, descriptor: int, handler: Callable[[int, int], None], read: bool, write: bool) -> None:
+        events = read * self.READ | write * self.WRITE
+        self._loop.watch(descriptor, partial(handler, descriptor, events), read=read, write=write)
 
     def remove_handler(self, descriptor: int) -> None:
+        self._gathering.set(None)
         del self._handlers[descriptor]
         self._loop.forget(descriptor)
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,31 +12,38 @@ from mop.logs.journal import Journal
 from mop.loop import Loop
 from mop.routes import formats
 from mop.routes.engine import Failed, Listener, Record
-from mop.routes.insisting import Insisting
+from mop.routes.insisting import Batch, Insisting
 from mop.routes.model import Change, Hop, Status
 from mop.state import runs
 from mop.state.database import Connection, Database
 from worker_runtime.errors import Error
 
+_BUSY_FOR = 0.002
 _POSITIONS_KEPT = 10_000
 _NO_PAYLOAD = codec.encode(None)
 
 
-def _write(db: Connection, change: Change, *, only_if_new: bool) -> None:
+def _write(db: Connection, changes: Iterable[Change], *, only_if_new: bool) -> None:
     """News may come twice, or before the start is recorded. Nothing undoes `done`."""
-    if change.status is Status.RUNNING:
-        change = change._replace(run=replace(change.run, payload=_NO_PAYLOAD), delay=0.0)
-    found = runs.find(db, change.run.id)
-    if found is None:
-        runs.insert(db, change, formats.write(change.run), None, time.time())
-    elif not only_if_new and found[1] != Status.DONE:
-        runs.update(db, found[0], change, formats.write(change.run), None, time.time())
+    updates: dict[int, tuple[int, Change, bytes, int | None]] = {}
+    for change in changes:
+        if change.status is Status.RUNNING:
+            change = change._replace(run=replace(change.run, payload=_NO_PAYLOAD), delay=0.0)
+        found = runs.find(db, change.run.id)
+        if found is None:
+            runs.insert(db, change, formats.write(change.run), None, time.time())
+        elif not only_if_new:
+            row, status = found
+            if (updates[row][1].status if row in updates else status) != Status.DONE:
+                updates[row] = row, change, formats.write(change.run), None
+    runs.update(db, list(updates.values()), time.time())
 
 
 class Ledger:
     def __init__(self, loop: Loop, database: Database, journal: Journal, listener: Listener) -> None:
         self._database, self._journal, self._listener = database, journal, listener
         self.writes = Insisting(loop, database, journal, lambda: None)
+        self._loop, self._busy_until, self._news = loop, 0.0, Batch(loop, self._record_all)
         self._positions: dict[str, tuple[Hop, ...]] = {}
         """Where the latest runs stood when this instance last saw them; enough to spot a deadlock."""
         database.submit(runs.survey, self._warn_of_embedded_runs, lambda error: None)
@@ -53,9 +60,7 @@ class Ledger:
 
     def started(self, changes: list[Change], done: Callable[[], object], failed: Failed) -> None:
         def write(db: Connection) -> None:
-            for change in changes:
-                for one in (change, *change.children):
-                    _write(db, one, only_if_new=True)
+            _write(db, (one for change in changes for one in (change, *change.children)), only_if_new=True)
 
         failures: list[Error] = []
 
@@ -70,15 +75,29 @@ class Ledger:
             self._positions[change.run.id] = change.run.hops
 
     def record(self, change: Change, done: Callable[[], object]) -> None:
-        def written(_: None) -> None:
-            self._listener.run_changed(change)
-            done()
-
         if change.status is not Status.RUNNING:
             self._positions.pop(change.run.id, None)
-        self.writes.submit(partial(_write, change=change, only_if_new=False), written)
+        self._news.add(
+            (change, done), more_coming=self.writes.unfinished > 0 or self._loop.now < self._busy_until
+        )
+        self._busy_until = self._loop.now + _BUSY_FOR
+
+    def _record_all(self, news: list[tuple[Change, Callable[[], object]]]) -> None:
+        def written(_: None) -> None:
+            for change, done in news:
+                self._listener.run_changed(change)
+                done()
+
+        self.writes.submit(
+            partial(_write, changes=[change for change, _ in news], only_if_new=False), written
+        )
+
+    def finish(self) -> bool:
+        self._news.flush()
+        return not self.writes.unfinished
 
     def forget_failed(self, run_id: str, done: Callable[[], object]) -> None:
+        self._news.flush()
         self.writes.submit(partial(runs.delete_failed, run_id=run_id), lambda _: done())
 
     def get(self, run_id: str, done: Callable[[Record | None], object], failed: Failed) -> None:

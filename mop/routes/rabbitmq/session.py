@@ -69,6 +69,9 @@ class Session:
     def idle(self) -> bool:
         return not self._unanswered
 
+    def expect_more(self, more: bool) -> None:
+        self._io.busy = more
+
     def answered(self, callback: Callable[[Any], object]) -> Callable[[Any], None]:
         """Wrap the callback of a request to the broker, which then has a deadline."""
         self._expect()
