@@ -4,6 +4,7 @@ These bytes are stored and shared between instances, so the first one is the for
 """
 
 import contextlib
+import struct
 from collections.abc import Callable
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -22,6 +23,8 @@ _NATIVE = frozenset({type(None), bool, int, float, str, bytes})
 # A tuple or set is a list that starts with a marker. Nesting extensions would let bad bytes recurse in C.
 _MARKERS: dict[type, Any] = {tuple: msgpack.ExtType(_TUPLE, b""), set: msgpack.ExtType(_SET, b"")}
 
+_INT64, _INT64_HEAD = struct.Struct("!2sq"), FORMAT + b"\xd3"  # msgpack's own form, written directly
+
 
 class CodecError(ValueError):
     """A value cannot be encoded, or bytes are not a value."""
@@ -33,6 +36,8 @@ def send_as_tuple(kind: type) -> None:
 
 
 def encode(value: object) -> bytes:
+    if type(value) is int and -(2**63) <= value < 2**63:  # counters are the hottest path
+        return _INT64.pack(_INT64_HEAD, value)
     data: bytes = msgpack.packb(
         _lower(value, 0), default=_big_int, buf_size=256, unicode_errors="surrogatepass"
     )
@@ -47,6 +52,8 @@ def encode_with(fields: dict[str, Any], key: str, encoded: bytes) -> bytes:
 
 
 def decode(data: bytes) -> Any:
+    if len(data) == _INT64.size and data.startswith(_INT64_HEAD):
+        return _INT64.unpack(data)[1]
     if data[:1] != FORMAT:
         raise CodecError("the value was not written by this version of MOP or an earlier one")
     try:

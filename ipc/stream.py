@@ -4,6 +4,7 @@ The service lane is a plain socket because a request then costs one wake-up on e
 threads add two more, and because each end learns at once that the other has gone.
 """
 
+import contextlib
 import socket
 import struct
 from collections.abc import Callable
@@ -13,7 +14,7 @@ SOCKETS_FOLDER = "sockets"
 SERVICE_SOCKET = f"{SOCKETS_FOLDER}/mop"
 
 _LENGTH = struct.Struct("!I")
-_READ_BYTES = 64 * 1024
+_SMALL_READ, _LARGE_READ = 448, 256 * 1024  # the first fits Python's own, quicker, allocator
 
 
 def frame(data: bytes) -> bytes:
@@ -27,7 +28,7 @@ class Reader:
 
     def read(self) -> list[bytes]:
         """The frames that one read completes. Raises ConnectionError at the end, or past the limit."""
-        data = self._receive(_READ_BYTES)
+        data = self._receive(_LARGE_READ if self._unread else _SMALL_READ)
         if not data:
             raise ConnectionResetError
         if not self._unread and len(data) > 4 and _LENGTH.unpack_from(data)[0] == len(data) - 4:
@@ -51,22 +52,21 @@ class Writer:
         self._send, self._on_backlog = connection.send, on_backlog
         self.unsent = bytearray()
 
-    def write(self, data: bytes) -> None:
-        data = frame(data)
-        if self.unsent:
-            self.unsent += data
-        elif (sent := self._try(data)) < len(data):
-            self.unsent += memoryview(data)[sent:]
+    def write(self, data: bytes) -> int:
+        """Returns how much is unsent."""
+        data = _LENGTH.pack(len(data)) + data
+        if not self.unsent:
+            try:
+                if not (data := data[self._send(data) :]):
+                    return 0
+            except BlockingIOError:
+                pass
             self._on_backlog(True)
+        self.unsent += data
+        return len(self.unsent)
 
     def flush(self) -> None:
-        if self.unsent:
-            del self.unsent[: self._try(self.unsent)]
-            if not self.unsent:
-                self._on_backlog(False)
-
-    def _try(self, data: bytes | bytearray) -> int:
-        try:
-            return self._send(data)
-        except BlockingIOError:
-            return 0
+        with contextlib.suppress(BlockingIOError):
+            del self.unsent[: self._send(self.unsent)]
+        if not self.unsent:
+            self._on_backlog(False)

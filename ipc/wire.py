@@ -1,6 +1,7 @@
 """Messages as bytes. A message is a NamedTuple of plain data, and travels as its name and its fields."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgpack
@@ -28,8 +29,7 @@ def plain_packer() -> Callable[[object], bytes]:
     return pack
 
 
-def unpack_plain(data: bytes) -> Any:
-    return msgpack.unpackb(data, unicode_errors="surrogatepass")
+unpack_plain: Callable[[bytes], Any] = partial(msgpack.unpackb, unicode_errors="surrogatepass")
 
 
 def pack(item: Message) -> bytes:

@@ -16,7 +16,7 @@ Callback = Callable[[], object]
 
 _LATE_ENOUGH_FOR_A_PAUSE = 0.25
 _LONGEST_SLEEP = 86400.0
-_MOST_EVENTS = 256
+_MOST_EVENTS = 32
 
 
 class Timer:
@@ -131,12 +131,14 @@ class Loop:
 
     def _turn(self) -> None:
         soon, forgotten = self._soon, self._forgotten
-        timeout = 0.0 if soon else max(0.0, self._timers[0][0] - self.now) if self._timers else _LONGEST_SLEEP
-        ready = self._poller.poll(min(timeout, _LONGEST_SLEEP), _MOST_EVENTS)
+        timeout = self._timers[0][0] - self.now if self._timers else _LONGEST_SLEEP
+        timeout = 0.0 if soon or timeout < 0 else timeout if timeout < _LONGEST_SLEEP else _LONGEST_SLEEP
+        ready = self._poller.poll(timeout, _MOST_EVENTS)
         self._tick(timeout)
         forgotten.clear()
-        for _ in range(len(soon)):
-            soon.popleft()()
+        if soon:
+            for _ in range(len(soon)):
+                soon.popleft()()
         for descriptor, _ in ready:
             if descriptor not in forgotten:  # an earlier callback may have closed it, and opened another
                 self._watched[descriptor]()

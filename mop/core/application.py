@@ -122,7 +122,8 @@ class Application:
     def advance(self, now: float) -> bool:
         """Take every step that the replicas' phases allow. Returns whether anything had changed."""
         around = self._around
-        changed = around.changed
+        if not around.changed:
+            return False
         while around.changed:
             around.changed = False
             if around.start_failed:
@@ -137,7 +138,7 @@ class Application:
                 self._advance_stop(now)
             elif self.state is not State.INITIALIZING:
                 self._advance_start(now)
-        return changed
+        return True
 
     def _advance_start(self, now: float) -> None:
         waiting = [group for group in self.groups.values() if not group.admitted]

@@ -120,7 +120,8 @@ class Crew:
             self.driver(replica).carry_out(action, cause)
 
     def settle(self) -> None:
-        self.carry_out_effects()
+        if self._effects:
+            self.carry_out_effects()
         while self.application.advance(self.loop.now):
             for listener in self.on_change:
                 listener()

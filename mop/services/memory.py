@@ -48,13 +48,13 @@ class MemoryTable:
         return len(value) + (len(key) + _OVERHEAD_PER_KEY if old is None else -len(old))
 
     def _set(self, key: str, value: bytes) -> None:
-        if self._bytes + self._growth(key, value) > MAX_BYTES:
+        if self._bytes + (growth := self._growth(key, value)) > MAX_BYTES:
             self._sweep()
-            if self._bytes + self._growth(key, value) > MAX_BYTES:
+            if self._bytes + (growth := self._growth(key, value)) > MAX_BYTES:
                 raise Unavailable(
                     f"{self._name} is full, at 256 MiB; delete keys, give them a ttl, or use store"
                 )
-        self._bytes += self._growth(key, value)
+        self._bytes += growth
         self._values[key] = value
 
     def _drop(self, key: str) -> None:

@@ -22,10 +22,10 @@ class Table(Protocol):
 
 def apply(table: Table, request: requests.SpaceRequest) -> object:
     match request:
-        case requests.Get():
-            return table.read(request.key)
         case requests.Increment():
             return _increment(table, request)
+        case requests.Get():
+            return table.read(request.key)
         case requests.Put():
             table.write(request.key, request.value, request.ttl)
             return None

@@ -18,7 +18,7 @@ LATER = object()
 """Returned by a handler that will answer through its Caller."""
 
 _Request = TypeVar("_Request")
-_Envelope = tuple[int, int | None, str, list[Any]]
+_AS_THEY_ARE = (bytes,)
 _pack = plain_packer()
 
 
@@ -37,11 +37,9 @@ class _Peer:
 
     def send(self, data: bytes) -> None:
         try:
-            if not self.gone:
-                self._writer.write(data)
-        except OSError:
-            self._close()
-        if len(self._writer.unsent) > MAX_UNREAD_BYTES:
+            if self._writer.write(data) > MAX_UNREAD_BYTES:
+                self._close()
+        except OSError:  # which is also what a connection that is closed already gives
             self._close()
 
     def _on_backlog(self, waiting: bool) -> None:
@@ -104,7 +102,8 @@ class ServiceServer:
         self._listen()
 
     def handle(self, kind: type[_Request], handler: Callable[[_Request, Caller], object]) -> None:
-        self._handlers[kind.__name__] = kind, handler
+        parts = [("id", int), ("incarnation", int | None), ("name", str), ("request", kind)]
+        self._handlers[kind.__name__] = msgspec.defstruct("Envelope", parts, array_like=True), handler
 
     def close(self) -> None:
         self._loop.forget(self._listener.fileno())
@@ -121,18 +120,18 @@ class ServiceServer:
             self._loop.timer(self._listen).after(_OUT_OF_DESCRIPTORS_PAUSE)
 
     def _serve(self, peer: _Peer, data: bytes) -> None:
-        request_id = None
+        parts = None
         try:
-            request_id, incarnation, name, fields = msgspec.convert(unpack_plain(data), _Envelope)
-            kind, handler = self._handlers[name]
-            request: Any = msgspec.convert(fields, kind, builtin_types=(bytes,))
-        except (ValueError, TypeError, KeyError) as error:
+            parts = unpack_plain(data)
+            shape, handler = self._handlers[parts[2]]
+            envelope: Any = msgspec.convert(parts, shape, builtin_types=_AS_THEY_ARE)
+        except (ValueError, TypeError, LookupError) as error:
             refusal = Refused(f"MOP cannot read this request ({type(error).__name__}: {str(error)[:200]})")
-            Caller(peer, request_id, None).refuse(refusal)
+            Caller(peer, parts[0] if isinstance(parts, list) and parts else None, None).refuse(refusal)
             return
-        caller = Caller(peer, request_id, incarnation)
+        caller = Caller(peer, envelope.id, envelope.incarnation)
         try:
-            if (result := handler(request, caller)) is not LATER:
+            if (result := handler(envelope.request, caller)) is not LATER:
                 caller.answer(result)
         except Error as error:
             caller.refuse(error)

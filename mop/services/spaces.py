@@ -58,9 +58,10 @@ class Spaces:
         return {"scripts": self._secrets.mask_all(jsonable(records))}
 
     def _serve(self, request: requests.SpaceRequest, caller: Caller) -> object:
-        if request.space in _RECORDS and isinstance(request, requests.Put | requests.CompareAndSet):
-            _check_record(request.space, request.value)
-        if table := self._in_memory.get(request.space):
+        space = request[0]
+        if space in _RECORDS and isinstance(request, requests.Put | requests.CompareAndSet):
+            _check_record(space, request.value)
+        if table := self._in_memory.get(space):
             return apply(table, request)
         if request.space == requests.BUS:
             return self._bus(request, caller)

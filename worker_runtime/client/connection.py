@@ -1,8 +1,8 @@
 """Requests to the parent, from any thread or forked process."""
 
 import os
+import select
 import socket
-import struct
 import threading
 from collections.abc import Callable, Generator
 from functools import cached_property
@@ -14,6 +14,7 @@ from worker_runtime import errors, linux
 
 DEFAULT_TIMEOUT = 30.0
 _LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
+_LONGEST_POLL, _SEND_FLAGS = 2**31 - 1, int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
 ENDED = "MOP ended before it answered"
 
 Then = Callable[[Any], Any]
@@ -76,7 +77,9 @@ class Line:
     def __init__(self, state_dir: str) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.reader, self._pack = Reader(self.socket), plain_packer()
-        self.timeout: float | None = None
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN)
+        self._poll = poller.poll
         self.socket.settimeout(None)  # whatever default the application has set
         try:
             with linux.short_name(state_dir) as folder:
@@ -96,23 +99,20 @@ class Line:
 
     def exchange(self, caller: int | None, request: Message, timeout: float | None) -> bytes | None:
         """The reply, or None if the parent had gone before it could get the request."""
-        if timeout != self.timeout:
-            self.timeout = timeout
-            whole, part = divmod(0 if timeout is None else max(timeout, _SHORTEST_WAIT), 1)
-            for option in (
-                socket.SO_RCVTIMEO,
-                socket.SO_SNDTIMEO,
-            ):  # `settimeout` would poll before each call
-                self.socket.setsockopt(
-                    socket.SOL_SOCKET, option, struct.pack("ll", int(whole), int(part * 1e6))
-                )
+        data = frame(self.pack(0, caller, request))
+        milliseconds = None if timeout is None else min(timeout * 1000, _LONGEST_POLL)
         try:
-            self.socket.sendall(frame(self.pack(0, caller, request)), socket.MSG_NOSIGNAL)
+            if (sent := self.socket.send(data, _SEND_FLAGS)) < len(data):
+                self.socket.settimeout(None if timeout is None else max(timeout, _SHORTEST_WAIT))
+                self.socket.sendall(memoryview(data)[sent:], socket.MSG_NOSIGNAL)
+                self.socket.settimeout(None)
         except ConnectionError:
             return None
-        while not (replies := self.reader.read()):
-            pass
-        return replies[0]
+        # Not a blocking read, which the kernel also wakes, in vain, when the parent takes the request.
+        while self._poll(milliseconds):
+            if replies := self.reader.read():
+                return replies[0]
+        raise TimeoutError
 
     def __del__(self) -> None:
         self.socket.close()
@@ -135,13 +135,16 @@ class Connection:
         if self._pid != os.getpid():
             self._pid, self._idle, self._incarnation = os.getpid(), [], None
         caller = self._incarnation if threading.get_ident() == self._main else None
-        reply = None
         try:
-            while reply is None:  # a line that an exception interrupts is never used again
-                line, fresh = self._take_line()
-                if (reply := line.exchange(caller, request, timeout)) is None and fresh:
+            line = self._idle.pop()  # one that an exception interrupts is never put back
+        except IndexError:
+            line = Line(self._state_dir)
+        try:
+            if (reply := line.exchange(caller, request, timeout)) is None:  # MOP may have restarted
+                self._idle, line = [], Line(self._state_dir)
+                if (reply := line.exchange(caller, request, timeout)) is None:
                     raise ConnectionResetError
-        except BlockingIOError:
+        except TimeoutError:
             line.socket.close()
             raise timed_out(request, timeout) from None
         except ConnectionError:
@@ -162,9 +165,3 @@ class Connection:
     def close(self) -> None:
         self._idle = []
         vars(self).pop("aio", None)
-
-    def _take_line(self) -> tuple[Line, bool]:
-        try:
-            return self._idle.pop(), False
-        except IndexError:
-            return Line(self._state_dir), True

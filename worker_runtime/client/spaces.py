@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 from ipc import codec, requests
@@ -10,9 +11,7 @@ from worker_runtime.client.connection import Transport
 from worker_runtime.errors import Invalid
 from worker_runtime.values import MISSING, Duration, decode, encode
 
-
-def _key(key: str) -> str:
-    return values.name("key", key)
+_key = partial(values.name, "key")
 
 
 def _ttl(ttl: Duration | None) -> float | None:
