@@ -14,9 +14,11 @@ STACK_SIGNAL = signal.SIGRTMIN + 7  # leaves SIGUSR1 and SIGUSR2 to users
 Poller = select.epoll
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, as a fork must
 _prctl = _libc.prctl
 _prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
+_malloc = _libc.malloc
+_malloc.restype = ctypes.c_size_t
 
 
 class ThreadActivity(NamedTuple):
@@ -42,6 +44,18 @@ def die_with_parent(parent: int) -> None:
 
 def outlive_parent() -> None:
     _set(_PR_SET_PDEATHSIG, 0)
+
+
+def fork_without_hooks() -> int:
+    """For a process with one Python thread, whose child runs no code but ours until it forks properly."""
+    if (pid := int(_libc.fork())) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return pid
+
+
+def allocate(size: int) -> int:
+    """The address of memory from the C heap, which is never freed."""
+    return int(_malloc(size))
 
 
 def die_by_signal(number: int) -> None:

@@ -165,3 +165,15 @@ def test_a_workers_own_multiprocess_is_whole(app, preload):
     assert app.start(f'preload = {preload}\n{ONE}interval = "1h"', code).wait_for_marks("mapped")[0][
         "found"
     ] == [2]
+
+
+@pytest.mark.parametrize(
+    "thread", ["", "threading.Thread(target=time.sleep, args=(600,), daemon=True).start()"]
+)
+def test_a_preloaded_modules_fork_hook_runs_in_each_worker(app, thread):
+    hook = "import os, threading, time\npids = []\nos.register_at_fork(after_in_child=lambda: pids.append(os.getpid()))\n"
+    (app.folder / "heavy.py").write_text(hook + thread)
+    app.start(f'preload = ["heavy"]\n{ONE}', "import heavy\ndef W(): mark('cycle', hooked=heavy.pids[-1])")
+    (first,) = app.wait_for_marks("cycle")
+    assert first["hooked"] == first["pid"]
+    assert app.stop() == 0
