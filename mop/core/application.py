@@ -5,9 +5,10 @@ from enum import StrEnum
 from random import Random
 
 from mop.core.effects import Effect
+from mop.core.group import Group, Surroundings
 from mop.core.order import start_rank, stop_rank
 from mop.core.policy import HealthPolicy, Policy, Tier
-from mop.core.replica import Group, Phase, Replica, Surroundings
+from mop.core.replica import Phase, Replica
 
 MONITORING_ERRORS_ALLOWED = 4
 

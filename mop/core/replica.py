@@ -1,22 +1,19 @@
 """One replica's life, across all the processes that serve it in turn.
 
-DOWN -> IMPORTING -> IMPORTED -> INITIALIZING -> STARTING -> RUNNING
-            ^            (each of these five) -> STOPPING -> DOWN, once nothing of it is left
-            +--------------------- BACKOFF <------+
+A process goes IMPORTING, IMPORTED, INITIALIZING, STARTING, RUNNING, and from any of those to STOPPING. Once
+nothing of it is left, the replica is DOWN, waits in BACKOFF, or launches the next at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
-from random import Random
 from typing import NamedTuple
 
-from mop.core.backoff import Backoff, RestartBudget
+from mop.core.backoff import Backoff
 from mop.core.effects import Cause, Do, Effect, Reason
+from mop.core.group import Group, Surroundings
 from mop.core.health import Health
-from mop.core.policy import HealthPolicy, Policy
+from mop.core.policy import Policy
 from worker_runtime.units import format_duration, format_size
 
 WAIT_AFTER_KILL = 5.0
@@ -43,40 +40,6 @@ class Call(NamedTuple):
     began: float
     timeout: float | None = None
     is_check: bool = False
-
-
-@dataclass(eq=False)
-class Group:
-    """A worker: its policy and its replicas."""
-
-    name: str
-    policy: Policy
-    replicas: list[Replica] = field(default_factory=list)
-    size: int = 0
-    """How many replicas it should have; any beyond that are on their way out."""
-    pinned: bool = False
-    """Its size has been set by request, which a class attribute must not undo."""
-    stopped: bool = False
-    described: bool = False
-    admitted: bool = False
-    """Its turn in the start order has come."""
-    budget: RestartBudget = field(default_factory=RestartBudget)
-
-
-@dataclass
-class Surroundings:
-    """What every replica of an application shares."""
-
-    health: HealthPolicy
-    emit: Callable[[Effect], None]
-    random: Random
-    starting: bool = True
-    draining: bool = False
-    changed: bool = True
-    """Some replica has changed phase since the application last looked."""
-    start_failed: str | None = None
-    lost_critical: str | None = None
-    killed: bool = False
 
 
 class Replica:
@@ -349,8 +312,7 @@ class Replica:
         cause, self.cause, self.ever_started = self.cause, None, True
         if cause and cause.reason is Reason.REQUESTED and self._failed_on_request:
             self._backoff = Backoff(self._around.random)  # those failures were of a change that is now undone
-        self._failed_on_request = False
-        self._on_request = False
+        self._failed_on_request = self._on_request = False
         self._enter(Phase.RUNNING, now + WAIT_AFTER_SIGNAL if self._signalled else None)
         self._backoff.healthy(now)
         # A recycled replica keeps its schedule, or max_cycles = 1 would run cycles back to back.

@@ -9,7 +9,8 @@ from mop.config.application import Config
 from mop.config.file import ConfigError
 from mop.core.application import Application, State
 from mop.core.effects import Effect
-from mop.core.replica import Group, Replica
+from mop.core.group import Group
+from mop.core.replica import Replica
 from mop.crew.driver import Driver
 from mop.crew.jobs import Source
 from mop.logs.journal import Journal

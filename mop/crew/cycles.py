@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ipc import calls, requests
-from mop.core.replica import Group
+from mop.core.group import Group
 from mop.crew.crew import Crew
 from mop.crew.driver import Driver
 from mop.crew.history import FAILING_AFTER

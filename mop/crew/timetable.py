@@ -7,7 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from mop.core.cron import Cron
-from mop.core.replica import Group
+from mop.core.group import Group
 from mop.core.slots import MOST_COUNTED, Due, due
 from mop.crew.crew import Crew
 from mop.logs.journal import Journal

@@ -9,8 +9,8 @@ from typing import Any
 
 from ipc import calls
 from ipc.wire import Message
+from mop.core.group import Group
 from mop.core.mailbox import Letter, Mailbox
-from mop.core.replica import Group
 from mop.crew.crew import Crew
 from mop.crew.driver import Driver
 from mop.crew.jobs import Job

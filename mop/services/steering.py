@@ -11,8 +11,9 @@ from ipc import requests
 from mop.config.values import MAX_REPLICAS
 from mop.core.application import State
 from mop.core.effects import Cause, Reason
+from mop.core.group import Group
 from mop.core.policy import Tier
-from mop.core.replica import Group, Phase, Replica
+from mop.core.replica import Phase, Replica
 from mop.crew.crew import Crew
 from mop.processes.launcher import descriptor_shortage
 from mop.services.changes import MAX_WAITING_CHANGES, Changes, Steps
