@@ -54,7 +54,7 @@ class Writer:
 
     def write(self, data: bytes) -> int:
         """Returns how much is unsent."""
-        data = _LENGTH.pack(len(data)) + data
+        data = frame(data)
         if not self.unsent:
             try:
                 if not (data := data[self._send(data) :]):

@@ -115,19 +115,14 @@ class Loop:
         """`settle` runs before each sleep, and ends the loop by returning False."""
         while True:
             try:
-                while settle():
-                    self._turn()
-                return
+                if not settle():
+                    return
+            except Exception as error:
+                self.report(error)
+            try:
+                self._turn()
             except Exception as error:  # whatever the turn did not get to is still ready in the next
                 self.report(error)
-                self._guarded_turn()
-
-    def _guarded_turn(self) -> None:
-        """So that a `settle` that always fails cannot keep signals and timers from being served."""
-        try:
-            self._turn()
-        except Exception as error:
-            self.report(error)
 
     def _turn(self) -> None:
         soon, forgotten = self._soon, self._forgotten

@@ -60,8 +60,8 @@ def _receive_instructions(requests: socket.socket) -> tuple[int, str, list[str],
 
 def _fork() -> int | None:
     try:
-        # Python's fork hooks would copy pages, and run preloaded modules' code in the keeper. They run when
-        # the keeper forks its worker. Only another thread makes them necessary here.
+        # Python's fork hooks would copy pages, and start preloaded modules' threads in the keeper. They run
+        # when the keeper forks its worker. Only another thread makes them necessary here.
         return os.fork() if len(sys._current_frames()) > 1 else linux.fork_without_hooks()
     except OSError as error:  # the closed link tells the parent, which tries again later
         print(f"cannot fork: {error}", file=sys.stderr)

@@ -39,7 +39,7 @@ class Crew:
         """Called after some replica or the application has changed state."""
         self.descriptions: dict[str, calls.Description] = {}
         self.by_incarnation: dict[int, Driver] = {}
-        self.hurried = False
+        self.hurried = self.reloading = False
         self._drivers: dict[Replica, Driver] = {}
 
     def start(self) -> None:
@@ -53,13 +53,12 @@ class Crew:
             listener()
 
     def _release_ports(self) -> None:
-        groups = self.application.groups
-        listening = (
-            worker for worker in self.config.workers.values() if worker.listen and worker.name in groups
-        )
-        self.nursery.ports.keep_only(
-            [it.listen for it in listening if any(one.wanted for one in groups[it.name].replicas)]
-        )
+        """After a halted change of `listen`, some replicas still serve the address before."""
+        groups, workers = self.application.groups, self.config.workers
+        listening = (groups[name] for name in workers if workers[name].listen and name in groups)
+        wanted = [self.driver(replica) for group in listening for replica in group.replicas if replica.wanted]
+        served = [driver.process.address for driver in wanted if driver.process]
+        self.nursery.ports.keep_only([*served, *(workers[driver.name].listen for driver in wanted)])
 
     def kill_all(self) -> None:
         self.hurried = True

@@ -116,6 +116,9 @@ class Launcher:
 
     def child_ended(self, pid: int) -> bool:
         """Returns whether it was the fork server. The next launch starts another."""
+        if self._early and pid == self._early.pid:
+            self._early.requests.close()
+            self._early = None
         if self._server is None or pid != self._server.pid:
             return False
         self._output.catch_up()

@@ -24,7 +24,7 @@ class Ports:
                 bound.close()
                 ours = any(port == other for _, other in self._bound)
                 fix = (
-                    "MOP holds that port itself until it restarts"
+                    "MOP holds that port itself; stop its worker first"
                     if ours
                     else "free the port, or change `listen`"
                 )

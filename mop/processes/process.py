@@ -43,7 +43,7 @@ class WorkerProcess:
         listener: Listener,
     ) -> None:
         self._nursery, self._loop, self._listener = nursery, nursery.loop, listener
-        self._launch, self._env, self._address = launch, env, address
+        self._launch, self._env, self.address = launch, env, address
         self.incarnation = launch.incarnation
         self.pid: int | None = None
         self._keeper: int | None = None
@@ -106,7 +106,7 @@ class WorkerProcess:
                 with theirs:
                     self._link.send(self._launch)
                     ends = [theirs.fileno(), self._output.reader, writer.fileno()]
-                    ends += [self._nursery.ports.descriptor(self._address)] if self._address else []
+                    ends += [self._nursery.ports.descriptor(self.address)] if self.address else []
                     self._know_keeper(self._nursery.launcher.launch(list(map(os.dup, ends)), self._env))
             self._loop.watch(ours.fileno(), self._read_link)
         except OSError as error:

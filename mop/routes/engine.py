@@ -12,6 +12,7 @@ from worker_runtime.errors import Error
 MOST_FAILURES_LISTED = 1000
 
 Failed = Callable[[Error], object]
+Started = Callable[[list[Change]], object]
 
 
 @dataclass(eq=False, slots=True)
@@ -61,9 +62,8 @@ class Engine(Protocol):
     def problem(self) -> str | None:
         """Why it cannot store runs at present."""
 
-    def start(
-        self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed
-    ) -> None: ...
+    def start(self, changes: list[Change], fresh: bool, done: Started, failed: Failed) -> None:
+        """`done` gets those whose ids were not known already."""
 
     def serve(self, replicas: Mapping[str, int]) -> None:
         """These steps are offered here, each by so many replicas."""

@@ -41,7 +41,7 @@ class Routes:
         self._pruned_at = -_PRUNE_EVERY
         self.engine = self._open_engine()
         crew.on_described.append(lambda group, description: self._review_offers())
-        crew.on_reconfigured.append(lambda: self._review_offers(report=False))
+        crew.on_reconfigured.append(self._review_offers)
         crew.on_change.append(self._follow_replicas)
         server.handle(requests.StartRuns, self._start)
         server.handle(requests.AwaitRun, self._await)
@@ -81,20 +81,21 @@ class Routes:
 
     def _start(self, request: requests.StartRuns, caller: Caller) -> object:
         name, hops = plan.plan(request.route, self._crew.config.routes)
-        if self._all_offers_known and not self._crew.config.broker.urls:
+        built = not isinstance(request.route, str)  # a route in the file was checked when it was read
+        if built and self._all_offers_known and not self._crew.config.broker.urls:
             for step in plan.steps_of(hops):
                 if step not in self.dispatch.offers:
                     raise NotFound(f"no worker offers the step {step}; mark a method with @mop.step")
-        if not isinstance(request.route, str) and len(self._built_steps) < _MOST_BUILT_STEPS:
+        if built and len(self._built_steps) < _MOST_BUILT_STEPS:
             self._built_steps |= dict.fromkeys(plan.steps_of(hops))
         changes = [
             model.begin(run_id, name, hops, payload, self._database.instance)
             for run_id, payload in request.runs
         ]
 
-        def stored() -> None:
+        def stored(new: list[Change]) -> None:
             caller.answer(any(hop.awaited for hop in hops))
-            for change in changes:
+            for change in new:
                 self.dispatch.announce_ends(change, None)
 
         self.engine.start(changes, request.fresh, stored, caller.refuse)
@@ -211,9 +212,10 @@ class Routes:
         others = self.engine.counts().get(step, StepCounts(0, 0)).other_consumers
         return self._servers(step) if step in self.dispatch.offers and not others else None
 
-    def _review_offers(self, report: bool = True) -> None:
+    def _review_offers(self) -> None:
         crew, groups = self._crew, self._crew.application.groups
-        if any(group.size and not group.described for group in groups.values()):
+        starting = crew.application.state is State.STARTING
+        if starting and any(group.size and not group.described for group in groups.values()):
             return
         workers = {
             name: (group.policy, crew.descriptions[name]) for name, group in groups.items() if group.described
@@ -227,9 +229,9 @@ class Routes:
         self._offered_by, self._all_offers_known = offered_by, len(workers) == len(groups)
         self.dispatch.offer(offers.collect(workers, crew.config.broker)[0])
         mistakes = offers.mistakes(workers, crew.config, complete=self._all_offers_known)
-        if mistakes and crew.application.state is State.STARTING:
+        if mistakes and starting:
             crew.application.fail("\n".join(mistakes), mistaken=True)
-        elif mistakes and report:
+        elif mistakes and not crew.reloading:
             crew.journal.event(logging.ERROR, "routes_mistaken", "\n".join(mistakes))
 
     def _follow_replicas(self) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mop.logs.journal import Journal
 from mop.loop import Loop
 from mop.routes import formats, model
-from mop.routes.engine import Delivery, Failed, Listener, Record, StepCounts
+from mop.routes.engine import Delivery, Failed, Listener, Record, Started, StepCounts
 from mop.routes.insisting import Batch, Insisting
 from mop.routes.model import Change, Run, Status
 from mop.state import runs
@@ -65,14 +65,14 @@ class SqliteEngine:
     def problem(self) -> str | None:
         return self._writes.problem
 
-    def start(self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed) -> None:
-        def insert(db: Connection) -> _Stored:
-            unknown = (change for change in changes if fresh or not runs.find(db, change.run.id))
-            return self._insert(db, (one for change in unknown for one in (change, *change.children)))
+    def start(self, changes: list[Change], fresh: bool, done: Started, failed: Failed) -> None:
+        def insert(db: Connection) -> tuple[list[Change], _Stored]:
+            new = [change for change in changes if fresh or not runs.find(db, change.run.id)]
+            return new, self._insert(db, (one for change in new for one in (change, *change.children)))
 
-        def stored(written: _Stored) -> None:
-            done()
-            self._stored(written)
+        def stored(result: tuple[list[Change], _Stored]) -> None:
+            done(result[0])
+            self._stored(result[1])
 
         self._database.submit(insert, stored, failed)
 

@@ -1,4 +1,4 @@
-"""Runs changes that take time, such as a rolling restart. Those of one worker go one after another."""
+"""Runs changes that take time, such as a rolling restart. Those begun under one name go in turn."""
 
 from collections import deque
 from collections.abc import Callable, Generator

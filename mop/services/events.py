@@ -105,6 +105,7 @@ class Events:
         for worker in self._subscriptions.keys() - self._crew.config.workers.keys():
             del self._subscriptions[worker]
             self._mailboxes.pop(worker, None)
+            del self._reported_drops[worker]
 
     def _subscribe(self, group: Group, description: calls.Description) -> None:
         self._subscriptions.pop(group.name, None)

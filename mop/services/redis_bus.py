@@ -108,18 +108,13 @@ class RedisBus:
         self._submit(partial(apply, self._table, request), caller.answer, caller.refuse)
         return LATER
 
-    def publish(self, request: requests.Publish, caller: Caller | None) -> object:
-        """The parent's own events have no caller."""
-
+    def publish(self, request: requests.Publish, caller: Caller) -> object:
         def done(receivers: int) -> None:
             self._deliver(request.topic, request.value, True)
-            if caller:
-                caller.answer()
+            caller.answer()
 
         message = pack_plain((EVENT_FORMAT, self._run_id, request.topic, request.value))
-        self._submit(
-            partial(self._client.publish, self._channel, message), done, caller.refuse if caller else _ignore
-        )
+        self._submit(partial(self._client.publish, self._channel, message), done, caller.refuse)
         return LATER
 
     def instances(self, request: requests.GetInstances, caller: Caller) -> object:

@@ -42,10 +42,12 @@ class Reloading:
         told: list[str] = []
 
         def succeeded(result: None) -> None:
+            self._crew.reloading = False
             self._crew.journal.event(logging.INFO, "reloaded", "; ".join(told) or "nothing has changed")
             done(told)
 
         def refused(error: Error) -> None:
+            self._crew.reloading = False
             self._crew.journal.event(logging.ERROR, "reload_failed", str(error))
             if failed:
                 failed(error)
@@ -68,9 +70,8 @@ class Reloading:
         if keys := [_KEY_NAMES.get(key, key) for key in fixed if getattr(old, key) != getattr(new, key)]:
             raise Invalid(f"nothing was changed: {', '.join(keys)} can change only when MOP restarts")
         crew.journal.secrets.learn(new.private_values())
-        changed = [
-            one for name, one in new.workers.items() if one != old.workers.get(name) or name in self._halted
-        ]
+        halted = {name for name in self._halted & old.workers.keys() if not crew.group(name).stopped}
+        changed = [one for name, one in new.workers.items() if one != old.workers.get(name) or name in halted]
         policies = yield from self._prove(new, changed)
 
         removed = {name: crew.group(name).policy for name in old.workers.keys() - new.workers.keys()}
@@ -82,7 +83,7 @@ class Reloading:
                     yield from self._steering.stop(name)  # again, if someone has started it meanwhile
                 del crew.application.groups[name]
                 told.append(f"removed {name}")
-        crew.config = new
+        crew.config, crew.reloading = new, True
         crew.reconfigured()
         told += ["changed the routes"] * (old.routes != new.routes)
         errors = []
@@ -90,7 +91,7 @@ class Reloading:
             try:
                 yield from self._apply(old.workers.get(name), new.workers[name], policies[name], told)
                 self._halted.discard(name)
-            except Refused as error:
+            except Error as error:
                 self._halted.add(name)
                 errors.append(str(error))
         if errors:

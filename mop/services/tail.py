@@ -31,6 +31,7 @@ class Tail:
         entries, skipped = self._recent.after(request.cursor)
         if entries := [entry for entry in entries if wanted(entry.origin)]:
             return self._shown(entries, skipped)
+        self._followers = [follower for follower in self._followers if follower[1].waiting]
         if len(self._followers) >= MAX_FOLLOWERS:
             raise Unavailable(f"{MAX_FOLLOWERS} clients are following the log already")
         self._followers.append((request._replace(cursor=self._recent.cursor), caller))

@@ -9,6 +9,8 @@ from mop.core.replica import Call, Replica
 from mop.crew.crew import Crew
 from mop.services.server import Caller
 
+_MOST_AT_ONCE = 32  # of one replica's; each new wait looks at them all
+
 Needs = Callable[[], Collection[Collection[Replica]]]
 """The sets of replicas, from each of which the waiter now needs one."""
 
@@ -23,7 +25,7 @@ class _Wait(NamedTuple):
 class Waits:
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
-        self._waits: dict[Replica, _Wait] = {}
+        self._waits: dict[Replica, list[_Wait]] = {}
 
     def servers_of(self, worker: str) -> list[Replica]:
         group = self._crew.application.groups.get(worker)
@@ -35,13 +37,20 @@ class Waits:
         if driver is None:
             return True
         now, replica = time.monotonic(), driver.replica
+        self._waits[replica] = [*self._waits.get(replica, ()), _Wait(caller, replica.call, deadline, needs)]
         self._waits = {
-            waiter: wait
-            for waiter, wait in self._waits.items()
-            if wait.caller.waiting and wait.deadline > now and waiter.call is wait.during
+            waiter: current[-_MOST_AT_ONCE:]
+            for waiter, waits in self._waits.items()
+            if (
+                current := [
+                    it for it in waits if it.caller.waiting and it.deadline > now and it.during is waiter.call
+                ]
+            )
         }
-        self._waits[replica] = _Wait(caller, replica.call, deadline, needs)
-        if is_stuck(replica, {waiter: wait.needs() for waiter, wait in self._waits.items()}):
-            del self._waits[replica]
+        all_needs = {
+            waiter: [one for it in waits for one in it.needs()] for waiter, waits in self._waits.items()
+        }
+        if is_stuck(replica, all_needs):
+            self._waits[replica].pop()
             return False
         return True

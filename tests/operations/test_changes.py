@@ -224,3 +224,24 @@ def test_a_worker_that_is_about_to_be_removed_may_still_restart(app):
     app.open("go")
     assert app.wait_for_event("reloaded")["message"] == "removed a; removed b"
     assert app.stop() == 0
+
+
+def test_a_route_takes_runs_while_its_new_steps_worker_is_added_beside_one_that_never_imported(app):
+    code = """
+    class Slow(mop.Worker):
+        def start(self): mark("start"); self.settings and wait_for("go")
+        @mop.step
+        def a(self, text): return text + "a"
+    class New(mop.Worker):
+        @mop.step
+        def b(self, text): return text + "b"
+    """
+    broken = 'workers.broken = { target = "nowhere:W", replicas = 0 }\n'
+    app.start(broken + 'workers.slow.target = "app:Slow"\nroutes.r.steps = ["a"]', code)
+    assert app.cli("scale", "broken", 1).returncode == 1
+    changed = 'workers.slow = { target = "app:Slow", settings.v = 2 }\nworkers.new.target = "app:New"\n'
+    app.write(broken + changed + 'routes.r.steps = ["a", "b"]').process.send_signal(signal.SIGHUP)
+    app.wait_for_marks("start", 2)
+    run = app.client.routes.start("r", "")
+    app.open("go")
+    assert run.wait(30) == "ab"

@@ -105,3 +105,13 @@ def test_an_endless_stream_is_cut_in_time_for_the_lifespan_to_end(app):
         threads.submit(fetch, port, "/endless")
         app.wait_for_marks("request")
         assert (app.stop(), len(app.marks("down"))) == (0, 1)
+
+
+def test_a_halted_change_of_address_can_be_undone(app):
+    config = 'http = {{ app = "app:api", listen = "127.0.0.1:{}", replicas = 2 }}'.format
+    old = free_port()
+    app.start(config(old), CODE).open("broken")
+    assert app.write(config(free_port())).cli("reload").returncode == 1
+    app.close("broken")
+    assert app.write(config(old)).cli("reload").returncode == 0
+    assert fetch(old, "/openapi.json").status == 200

@@ -1,9 +1,13 @@
 """Things that workers really do, and that once went wrong."""
 
+import asyncio
 import shutil
 
+import psutil
 import pytest
 from support import alive, until
+
+import mop
 
 ONE = '[workers.w]\ntarget = "app:W"\n'
 
@@ -128,3 +132,45 @@ def test_mop_call_takes_paths_durations_and_any_keywords(app):
     """
     result = app.start(ONE, code).cli("call", "w", "take", "file=a/b", "every=1m", "n=2")
     assert "".join(result.stdout.split()) == '["b",60.0,{"n":2}]'
+
+
+def test_a_deadlock_through_any_one_of_several_gathered_calls_is_seen(app):
+    code = """
+    class W(mop.Worker):
+        @mop.action
+        async def both(self): return await asyncio.gather(self.aio.call("b", "back"), self.aio.call("c", "hold"))
+        @mop.action
+        def hold(self): open("held.gate", "w").close(); wait_for("go")
+        @mop.action
+        def back(self):
+            wait_for("held")
+            try: self.call("w", "hold")
+            except mop.Deadlock: return "seen"
+            finally: open("go.gate", "w").close()
+    """
+    app.start("".join(f'workers.{name}.target = "app:W"\n' for name in "wbc"), code)
+    assert app.client.call("w", "both") == ["seen", None]
+
+
+def test_short_lived_async_clients_leave_no_connection(app):
+    parent = psutil.Process(app.start(ONE, "W = Traced").process.pid)
+    before = parent.num_fds()
+
+    async def many():
+        for _ in range(50):
+            with mop.connect(app.config) as client:
+                await client.aio.shared.get("a")
+            await mop.connect(app.config).aio.shared.get("a")
+        await asyncio.to_thread(until, lambda: parent.num_fds() <= before)
+
+    asyncio.run(many())
+
+
+def test_the_fork_server_may_die_while_a_new_mop_waits_for_the_last_ones_workers(app):
+    app.start(ONE, "class W(mop.Worker):\n    def stop(self): wait_for('go')").kill()
+    app.launch().wait_for_event("waiting")
+    (server,) = app.tree()
+    server.kill()
+    until(lambda: not app.tree())
+    app.open("go")
+    app.wait_for_state("RUNNING")

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, Self, cast
 
 from ipc import requests
@@ -44,6 +44,17 @@ def action_request(
     return requests.CallAction(*names, values.encode(dict(arguments or {})), deadline, form)
 
 
+def _call(
+    transport: Transport,
+    worker: str,
+    action: str,
+    arguments: Mapping[str, Any] | None = None,
+    timeout: Duration | None = DEFAULT_TIMEOUT,
+) -> Any:
+    seconds = values.seconds("timeout", timeout)
+    return transport.request(action_request(worker, action, arguments, seconds), seconds, values.decode)
+
+
 class Client:
     def __init__(self, transport: Transport, replica: str | None = None) -> None:
         self._transport, self._replica = transport, replica
@@ -51,7 +62,7 @@ class Client:
         self.bus = Bus(transport)
         self.store = Store(transport, replica)
         self.routes = Routes(transport)
-        self.scripts = Scripts(self.call)
+        self.scripts = Scripts(partial(_call, transport))  # `self.call` would make a cycle, closed late
 
     @cached_property
     def aio(self) -> AsyncClient:
@@ -66,10 +77,7 @@ class Client:
         timeout: Duration | None = DEFAULT_TIMEOUT,
     ) -> Any:
         """Run an action on a free replica of `worker`, and return its result."""
-        seconds = values.seconds("timeout", timeout)
-        return self._transport.request(
-            action_request(worker, action, arguments, seconds), seconds, values.decode
-        )
+        return _call(self._transport, worker, action, arguments, timeout)
 
     def status(self) -> dict[str, Any]:
         """The same data as `mop status --json`."""

@@ -1,6 +1,7 @@
 """Requests to the parent from an event loop: any number at once, on one socket and no threads."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import Any, Self
@@ -32,7 +33,7 @@ class _SharedLine(Line):
         try:
             self._writer.write(data)
         except OSError:
-            self._end()
+            self.end()
             return False
         return True
 
@@ -44,7 +45,7 @@ class _SharedLine(Line):
         try:
             self._writer.flush()
         except OSError:
-            self._end()
+            self.end()
 
     def _read(self) -> None:
         try:
@@ -53,9 +54,9 @@ class _SharedLine(Line):
         except BlockingIOError:
             pass
         except OSError:
-            self._end()
+            self.end()
 
-    def _end(self) -> None:
+    def end(self) -> None:
         if self.socket.fileno() >= 0:
             asyncio.get_running_loop().remove_reader(self.socket)
             self._on_backlog(False)
@@ -101,4 +102,10 @@ class AsyncConnection:
         return self
 
     def close(self) -> None:
-        self._lines.clear()
+        """Each loop watches its line, and would keep it open."""
+        lines, self._lines = self._lines, WeakKeyDictionary()
+        for loop, line in lines.items():
+            with contextlib.suppress(RuntimeError):  # the loop is closed, and has let go
+                loop.call_soon_threadsafe(line.end)
+
+    __del__ = close

@@ -160,8 +160,13 @@ class Connection:
     def aio(self) -> Transport:
         from worker_runtime.client.aio import AsyncConnection
 
-        return AsyncConnection(self._state_dir, lambda: self._incarnation if self._occupied() else None)
+        # Not through `self`: a cycle would keep a dropped client connected until the next collection.
+        pid, incarnation, occupied = self._pid, self._incarnation, self._occupied
+        return AsyncConnection(
+            self._state_dir, lambda: incarnation if occupied() and os.getpid() == pid else None
+        )
 
     def close(self) -> None:
         self._idle = []
-        vars(self).pop("aio", None)
+        if "aio" in vars(self):
+            self.aio.close()

@@ -10,7 +10,7 @@ from mop.config.routes import Broker
 from mop.logs.journal import Journal
 from mop.loop import Loop
 from mop.routes import formats, model
-from mop.routes.engine import Delivery, Failed, Listener, Record, StepCounts
+from mop.routes.engine import Delivery, Failed, Listener, Record, Started, StepCounts
 from mop.routes.formats import Failure, Outcome, Unreadable
 from mop.routes.model import FORMAT, Change, Run, Status
 from mop.routes.rabbitmq import failures
@@ -22,7 +22,7 @@ from mop.routes.rabbitmq.queues import Queue, Queues
 from mop.routes.rabbitmq.session import Session
 from mop.routes.rabbitmq.shelf import Shelf
 from mop.state.database import Database
-from worker_runtime.errors import Error, Unavailable
+from worker_runtime.errors import Unavailable
 
 _OUTCOMES_AT_ONCE = 32
 _MOST_REMEMBERED, _PAUSE_AFTER_A_LAP = 1000, 0.2
@@ -55,19 +55,21 @@ class RabbitEngine:
     def problem(self) -> str | None:
         return self._link.problem or self._ledger.writes.problem
 
-    def start(self, changes: list[Change], fresh: bool, done: Callable[[], object], failed: Failed) -> None:
+    def start(self, changes: list[Change], fresh: bool, done: Started, failed: Failed) -> None:
         def publish(new: list[Change], session: Session, finish: Finish) -> None:
             for change in new:
                 self._ledger.starting(change)
             messages = [message for change in new for message in self._onward(change)]
-            session.publish(messages, partial(finish, partial(self._ledger.started, new, done, failed)))
+            session.publish(
+                messages, partial(finish, partial(self._ledger.started, new, partial(done, new), failed))
+            )
 
         def begin(new: list[Change]) -> None:
             why = self._ledger.writes.problem or next(filter(None, map(self._refusal, new)), None)
             if why:
                 failed(Unavailable(why))
             else:
-                self._link.request(partial(publish, new), failed) if new else done()
+                self._link.request(partial(publish, new), failed) if new else done([])
 
         if fresh:
             begin(changes)
@@ -186,8 +188,8 @@ class RabbitEngine:
             session.close(partial(setattr, self, "_closed", True))
         return bool(self._closed) or self._link.session is None
 
-    def _after_start(self, run_id: str, report: Callable[..., object], *error: Error) -> None:
-        report(*error)
+    def _after_start(self, run_id: str, report: Callable[..., object], outcome: object) -> None:
+        report(outcome)
         for start_again in self._starting.pop(run_id, ()):
             start_again()
 
