@@ -24,6 +24,7 @@ _NATIVE = frozenset({type(None), bool, int, float, str, bytes})
 _MARKERS: dict[type, Any] = {tuple: msgpack.ExtType(_TUPLE, b""), set: msgpack.ExtType(_SET, b"")}
 
 _INT64, _INT64_HEAD = struct.Struct("!2sq"), FORMAT + b"\xd3"  # msgpack's own form, written directly
+_INT64_SIZE = _INT64.size
 
 
 class CodecError(ValueError):
@@ -52,8 +53,10 @@ def encode_with(fields: dict[str, Any], key: str, encoded: bytes) -> bytes:
 
 
 def decode(data: bytes) -> Any:
-    if len(data) == _INT64.size and data.startswith(_INT64_HEAD):
-        return _INT64.unpack(data)[1]
+    if len(data) == _INT64_SIZE:
+        head, number = _INT64.unpack(data)
+        if head == _INT64_HEAD:
+            return number
     if data[:1] != FORMAT:
         raise CodecError("the value was not written by this version of MOP or an earlier one")
     try:

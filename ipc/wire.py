@@ -1,7 +1,6 @@
 """Messages as bytes. A message is a NamedTuple of plain data, and travels as its name and its fields."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import msgpack
@@ -29,7 +28,8 @@ def plain_packer() -> Callable[[object], bytes]:
     return pack
 
 
-unpack_plain: Callable[[bytes], Any] = partial(msgpack.unpackb, unicode_errors="surrogatepass")
+def unpack_plain(data: bytes) -> Any:
+    return msgpack.unpackb(data, unicode_errors="surrogatepass")
 
 
 def pack(item: Message) -> bytes:

@@ -4,6 +4,7 @@ import os
 import select
 import socket
 import threading
+import time
 from collections.abc import Callable, Generator
 from functools import cached_property
 from typing import Any, Protocol
@@ -15,6 +16,7 @@ from worker_runtime import errors, linux
 DEFAULT_TIMEOUT = 30.0
 _LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
 _LONGEST_POLL, _SEND_FLAGS = 2**31 - 1, int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+_WATCH_SECONDS, _UNWATCHED_AFTER_A_MISS = 30e-6, 100
 ENDED = "MOP ended before it answered"
 
 Then = Callable[[Any], Any]
@@ -79,7 +81,7 @@ class Line:
         self.reader, self._pack = Reader(self.socket), plain_packer()
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
-        self._poll = poller.poll
+        self._poll, self._unwatched = poller.poll, 0
         self.socket.settimeout(None)  # whatever default the application has set
         try:
             with linux.short_name(state_dir) as folder:
@@ -109,10 +111,25 @@ class Line:
         except ConnectionError:
             return None
         # Not a blocking read, which the kernel also wakes, in vain, when the parent takes the request.
-        while self._poll(milliseconds):
+        while self._answered_at_once() or self._poll(milliseconds):
             if replies := self.reader.read():
                 return replies[0]
         raise TimeoutError
+
+    def _answered_at_once(self) -> bool:
+        """Going to sleep and being woken takes longer than an answer from memory, so watch for a moment.
+
+        On a busy machine, or for slower requests, that is wasted; so after a miss it is left out for a while.
+        """
+        if self._unwatched:
+            self._unwatched -= 1
+            return False
+        until = time.monotonic() + _WATCH_SECONDS
+        while not self._poll(0):
+            if time.monotonic() > until:
+                self._unwatched = _UNWATCHED_AFTER_A_MISS
+                return False
+        return True
 
     def __del__(self) -> None:
         self.socket.close()
