@@ -1,4 +1,4 @@
-"""The ZeroMQ lanes on which the parent drives a worker. No other module knows ZeroMQ."""
+"""The ZeroMQ lane on which the parent drives a worker's life cycle. No other module knows ZeroMQ."""
 
 import functools
 from typing import Any
@@ -12,10 +12,9 @@ from ipc.wire import Message, plain_packer, unpack
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
-def lane_paths(state_dir: str, incarnation: int) -> tuple[str, str]:
-    """Where one process serves its lifecycle and health lanes. No successor reuses them."""
-    stem = f"{state_dir}/{SOCKETS_FOLDER}/{incarnation}"
-    return f"{stem}.life", f"{stem}.health"
+def lane_path(state_dir: str, incarnation: int) -> str:
+    """Where one process serves its lane. No successor reuses it."""
+    return f"{state_dir}/{SOCKETS_FOLDER}/{incarnation}"
 
 
 _send = zmq.backend.Socket.send  # without the wrapper, which is for frames and groups
@@ -72,8 +71,3 @@ class Requester(_Lane):
 class Replier(_Lane):
     def __init__(self, path: str) -> None:
         super().__init__(zmq.REP, path, bind=True)
-
-    def wait(self, other: int) -> bool:
-        """Block until a request comes (True) or the descriptor `other` is readable (False)."""
-        ready = zmq.zmq_poll([(self._socket, _READABLE), (other, _READABLE)])
-        return other not in dict(ready)

@@ -1,6 +1,6 @@
-"""Length-prefixed frames on a Unix socket: the service lane, and the link to a keeper.
+"""Length-prefixed frames on a Unix socket: the service lane, the health lanes and the link to a keeper.
 
-The service lane is a plain socket because a request then costs one wake-up on each side, where ZeroMQ's I/O
+These are plain sockets because a request then costs one wake-up on each side, where ZeroMQ's I/O
 threads add two more, and because each end learns at once that the other has gone.
 """
 

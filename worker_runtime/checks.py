@@ -13,6 +13,7 @@ from worker_runtime.runner import NoAnswerYet, Runner
 
 MAX_STATS_BYTES = 64 * 1024
 HOOKS = ("is_healthy", "get_stats", "get_backlog")
+WELL = Checked(True)
 
 
 class Checker:
@@ -28,7 +29,7 @@ class Checker:
 
     def check(self, *, aside: bool) -> Checked:
         if not self._hooks:
-            return Checked(True)
+            return WELL
         with self._one_at_a_time:
             if not aside:
                 self._runner.forget_side_calls()

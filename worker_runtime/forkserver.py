@@ -13,7 +13,7 @@ from setproctitle import getproctitle
 from ipc.wire import unpack_plain
 from worker_runtime import heap, keeper, linux, loader, signals
 
-DESCRIPTORS_PER_REQUEST = 4
+DESCRIPTORS_PER_REQUEST = 6
 
 
 def main(parent: int, requests_fd: int) -> None:

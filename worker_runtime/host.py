@@ -1,13 +1,14 @@
 """Carries out the parent's calls on one worker."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from typing import Any
 
 from ipc import calls, codec
 from ipc.wire import Message
-from worker_runtime import arguments, checks, failures, loader, marks, values
+from worker_runtime import arguments, checks, failures, loader, marks, output, values
 from worker_runtime.checks import Checker
 from worker_runtime.context import Context
 from worker_runtime.errors import Abort, Invalid, Relayed, Requeue
@@ -22,12 +23,12 @@ class _Unsendable(Abort):
 
 class Host:
     def __init__(self, here: Context) -> None:
-        self.context, self.runner = here, here.runner
+        self.context, self.runner, self.pid = here, here.runner, os.getpid()
         self._kind: type[Worker] = Worker
         self._methods: dict[str, Callable[..., Any]] = {}
         self._checker = Checker(self.runner, here.log, {}, 0)
         self._pump: Pump | None = None
-        self._initialized = self._in_long_call = False
+        self._initialized = self._in_long_call = self._has_checks = False
         # The text names a hook whose failure is logged here; the parent reports the others.
         self._handlers: dict[type, tuple[Callable[[Any], Message], str | None]] = {
             calls.Describe: (self._import, None),
@@ -47,20 +48,26 @@ class Host:
         self._in_long_call = type(request) not in (calls.Check, calls.Stop)
         began = time.perf_counter()
         try:
-            return handler(request)
+            reply = handler(request)
         except SystemExit:
             raise
         except BaseException as error:
             seconds = time.perf_counter() - began
             if hook:
                 self.context.log.error("%s failed\n%s", hook, failures.explain(error))
-            return calls.Failed(failures.summarize(error), failures.format_traceback(error), seconds)
+            reply = calls.Failed(failures.summarize(error), failures.format_traceback(error), seconds)
         finally:
             self._in_long_call = False
+        if os.getpid() != self.pid:  # a hook forked, and its child returned
+            output.exit_now(0)
+        return reply
 
     def perform(self, request: Message) -> Any:
         """As `handle`, but exceptions come through."""
         return self._handlers[type(request)][0](request)
+
+    def check(self) -> Message:
+        return self.handle(calls.Check()) if self._has_checks else checks.WELL
 
     def check_aside(self) -> calls.Checked:
         # If the call has ended since the parent asked, the main thread is about to be asked.
@@ -115,6 +122,7 @@ class Host:
         hooks = {name: self._method(name) for name in checks.HOOKS[:2] if loader.overrides(self._kind, name)}
         if isinstance(worker, EventWorker):
             hooks["get_backlog"] = self._method("get_backlog")
+        self._has_checks = bool(hooks)
         self._checker = Checker(self.runner, self.context.log, hooks, self.context.options["health_interval"])
         self.runner.call(self._method("initialize"))
         self._initialized = True

@@ -15,7 +15,7 @@ from typing import Any
 
 from ipc import calls
 from ipc import link as messages
-from ipc.channels import Requester, lane_paths
+from ipc.channels import Requester, lane_path
 from ipc.link import Link
 from worker_runtime import forking, leash, linux, process, signals, stacks
 
@@ -23,9 +23,7 @@ _KILL_AGAIN_AFTER = 0.05  # a process may fork between being listed and being ki
 _POOL_MARKS = (b"multiprocessing.", b"multiprocess.", b"loky.")
 
 
-def main(
-    lock: int, link_fd: int, output_reader: int, output_writer: int, listener: int | None = None
-) -> None:
+def main(lock: int, output_reader: int, output_writer: int, link_fd: int, *for_worker: int) -> None:
     with contextlib.suppress(PermissionError):  # under `spawn` it leads a session already
         os.setsid()
     linux.outlive_parent()
@@ -38,12 +36,12 @@ def main(
     while received == []:
         received = link.receive()
     if received:
-        Keeper(link, received[0], lock, output_reader, listener).run()
+        Keeper(link, received[0], lock, output_reader, for_worker).run()
 
 
 class Keeper:
     def __init__(
-        self, link: Link, launch: messages.Launch, lock: int, output: int, listener: int | None
+        self, link: Link, launch: messages.Launch, lock: int, output: int, for_worker: tuple[int, ...]
     ) -> None:
         self._link, self._launch, self._output = link, launch, output
         self._grace = launch.grace
@@ -56,12 +54,11 @@ class Keeper:
         self._dumps, dump_writer = os.pipe()
         keepers_own = (lock, output, link.fileno(), self._leash.fileno(), self._dumps)
         self._worker = forking.start(
-            process.serve_worker, launch, os.getpid(), workers_leash, dump_writer, listener, keepers_own
+            process.serve_worker, launch, os.getpid(), workers_leash, dump_writer, keepers_own, *for_worker
         )
         workers_leash.close()
-        os.close(dump_writer)
-        if listener is not None:
-            os.close(listener)
+        for descriptor in (dump_writer, *for_worker):
+            os.close(descriptor)
         link.send(messages.Forked(os.getpid(), self._worker))
         process.set_title("mop-keeper", launch)
 
@@ -86,9 +83,8 @@ class Keeper:
             for descriptor in select.select(list(self._readers), [], [], timeout)[0]:
                 self._readers[descriptor]()
         self._link.send(messages.Cleared())
-        for path in lane_paths(self._launch.state_dir, self._launch.incarnation):
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        with contextlib.suppress(OSError):
+            os.unlink(lane_path(self._launch.state_dir, self._launch.incarnation))
 
     def _reap(self) -> bool:
         ended, any_left = signals.reap()
@@ -154,7 +150,7 @@ class Keeper:
         if self._orphaned and self._listening and not self._worker_exited:
             with contextlib.suppress(OSError):
                 folder = linux.short_path(linux.open_folder(self._launch.state_dir))
-                self._lane = Requester(lane_paths(folder, self._launch.incarnation)[0])
+                self._lane = Requester(lane_path(folder, self._launch.incarnation))
                 self._lane.send(calls.Stop())
 
     def _terminate(self, at_once: bool) -> None:

@@ -1,37 +1,54 @@
-"""A worker's two loops: the lifecycle lane on the main thread, the health lane on a side thread."""
+"""The two loops of a worker: the main thread's, and that of a side thread for checks during a long call."""
 
 import os
+import select
 import socket
 
 from ipc import calls
 from ipc.channels import Replier
-from worker_runtime import leash, output, stacks
+from ipc.heartbeat import Answerer
+from worker_runtime import leash, linux, output, stacks
 from worker_runtime.host import Host
 
 
-def serve_lifecycle(host: Host, lane: Replier) -> None:
-    pid = os.getpid()
+def serve_main(host: Host, lifecycle: Replier, checks: int) -> None:
+    runner, health, poller = host.runner, Answerer(checks, host.check), linux.Poller()
+    poller.register(lifecycle, select.POLLIN)
+    poller.register(checks, select.POLLIN)
     try:
         while True:
-            while host.runner.loop and not lane.readable():
-                host.runner.run_tasks(lane.fileno())
-            request = lane.receive()
-            reply = host.handle(request)
-            if os.getpid() != pid:  # a hook forked, and its child returned
-                output.exit_now(0)
-            if type(request) is calls.Stop:
-                return  # the exit is the reply
-            lane.send(reply)
+            if runner.loop:
+                runner.run_tasks(poller.fileno())
+            for descriptor, _ in poller.poll(0 if runner.loop else None, 2):
+                if descriptor != checks:
+                    if not _serve_calls(host, lifecycle):
+                        return
+                elif not health.answer():  # the keeper will call `stop` in the dead parent's place
+                    poller.unregister(checks)
     except SystemExit as request_to_exit:
-        output.exit_because(host.context.log if os.getpid() == pid else None, request_to_exit)
+        output.exit_because(host.context.log if os.getpid() == host.pid else None, request_to_exit)
 
 
-def serve_health(host: Host, lane: Replier, to_keeper: socket.socket, dumps: int) -> None:
+def _serve_calls(host: Host, lane: Replier) -> bool:
+    """Returns whether more may come."""
+    while lane.readable():
+        request = lane.receive()
+        reply = host.handle(request)
+        if type(request) is calls.Stop:
+            return False  # the exit is the reply
+        lane.send(reply)
+    return True
+
+
+def serve_aside(host: Host, checks: int, to_keeper: socket.socket, dumps: int) -> None:
+    health, poller = Answerer(checks, host.check_aside), select.poll()
+    poller.register(to_keeper, select.POLLIN)
+    poller.register(checks, select.POLLIN)
     try:
         while True:
-            if lane.wait(to_keeper.fileno()):
-                lane.receive()
-                lane.send(host.check_aside())
+            if to_keeper.fileno() not in dict(poller.poll()):
+                if not health.answer():
+                    poller.unregister(checks)
                 continue
             notes = leash.read(to_keeper)
             if leash.DUMP_TASKS in notes:

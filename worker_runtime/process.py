@@ -12,11 +12,11 @@ import threading
 
 from setproctitle import setproctitle
 
-from ipc.channels import Replier, lane_paths
+from ipc.channels import Replier, lane_path
 from ipc.link import Launch
 from worker_runtime import context, leash, linux, output
 from worker_runtime.host import Host
-from worker_runtime.lanes import serve_health, serve_lifecycle
+from worker_runtime.lanes import serve_aside, serve_main
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -31,8 +31,10 @@ def serve_worker(
     keeper: int,
     to_keeper: socket.socket,
     dumps: int,
-    listener: int | None,
     keepers_own: tuple[int, ...],
+    checks: int,
+    checks_aside: int,
+    listener: int | None = None,
 ) -> None:
     linux.die_with_parent(keeper)
     os.setpgid(0, 0)
@@ -49,19 +51,18 @@ def serve_worker(
 
     here = context.Context(launch.worker, launch.replica, launch.state_dir, launch.incarnation)
     here.listener = listener
-    if listener is not None:
-        os.set_inheritable(listener, False)
+    for descriptor in filter(None, (checks, checks_aside, listener)):
+        os.set_inheritable(descriptor, False)
     context.activate(here)
     _handle_signals(here, to_keeper)
     host = Host(here)
     folder = linux.short_path(linux.open_folder(launch.state_dir))
-    lifecycle_path, health_path = lane_paths(folder, launch.incarnation)
-    lifecycle, health = Replier(lifecycle_path), Replier(health_path)
+    lifecycle = Replier(lane_path(folder, launch.incarnation))
     leash.write(to_keeper, leash.LISTENING)
-    arguments = (host, health, to_keeper, dumps)
-    threading.Thread(target=serve_health, args=arguments, name="mop-health", daemon=True).start()
+    arguments = (host, checks_aside, to_keeper, dumps)
+    threading.Thread(target=serve_aside, args=arguments, name="mop-health", daemon=True).start()
 
-    serve_lifecycle(host, lifecycle)
+    serve_main(host, lifecycle, checks)
     leash.write(to_keeper, leash.FINISHED)
     # What an interpreter does at its end, and a forked process skips.
     threading._shutdown()  # type: ignore[attr-defined]

@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import ipc
 from worker_runtime import linux, signals
 
 _PATIENCE = 1.0
 _MAX_BYTES = 64 * 1024
-_RUNTIME = os.path.dirname(__file__)
+_RUNTIME, _WIRE = os.path.dirname(__file__), os.path.dirname(ipc.__file__)
 # faulthandler writes the main thread last, and this is that thread's outermost frame.
 _END = b'"<string>", line 1 in <module>\n'
 _MOST_TASKS = 50
@@ -23,7 +24,7 @@ _WRAPPER, _OF_A_PROGRAM = (
     b"/mop/builtins/command.py",
     "It runs another program, which has no Python stacks here.",
 )
-_RUNTIME_LOOPS = ("serve_worker", "serve_health", "pump_events", "report_counts", "answer_aside")
+_RUNTIME_LOOPS = ("serve_worker", "serve_aside", "pump_events", "report_counts", "answer_aside")
 _IDLE = "Main thread: idle, in none of the worker's code."
 _IN_EVENT_LOOP = "Main thread: waiting in the event loop."
 _Frame = tuple[str, int, str]
@@ -111,6 +112,9 @@ def _without_runtime(frames: list[_Frame]) -> list[_Frame]:
     entries = [index for index in ours if frames[index][2] in ("enter_user_code", "run_tasks")]
     if entries:
         return frames[: entries[0]]
+    inside = frames[: ours[0]] if ours and frames[ours[0]][2] == "serve_main" else []
+    if inside and not inside[-1][0].startswith(_WIRE):
+        return inside  # a signal handler, between calls
     if any(frames[index][2] in _RUNTIME_LOOPS for index in ours):
         return []
     return frames

@@ -71,7 +71,7 @@ class Driver:
         match action:
             case Do.CHECK | Do.CHECK_ASIDE:
                 aside = action is Do.CHECK_ASIDE
-                process.ask(calls.Check(), partial(self._on_checked, aside), aside=aside)
+                process.check(partial(self._on_checked, aside), aside=aside)
             case Do.INITIALIZE:
                 policy = self.replica.policy
                 options = {

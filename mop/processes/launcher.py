@@ -16,7 +16,7 @@ from mop.processes.interpreter import Interpreter
 from mop.processes.output import OutputPipe
 from worker_runtime import signals
 
-_DESCRIPTORS_PER_REPLICA, _DESCRIPTORS_BESIDES = 8, 64
+_DESCRIPTORS_PER_REPLICA, _DESCRIPTORS_BESIDES = 9, 64
 
 
 def raise_descriptor_limit() -> int:

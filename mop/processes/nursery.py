@@ -32,7 +32,7 @@ class Nursery:
         self.loop, self._config, self._folder, self._journal = loop, config, folder, journal
         self.short_state_dir = folder.short_path
         self._descriptor_limit = raise_descriptor_limit()
-        allow_sockets(4 * MAX_REPLICAS)
+        allow_sockets(2 * MAX_REPLICAS)
         self._incarnations = itertools.count(1)
         self.launcher = Launcher(
             loop,

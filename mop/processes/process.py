@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import socket
@@ -9,10 +10,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from ipc import link as messages
-from ipc.channels import lane_paths
+from ipc.channels import lane_path
 from ipc.link import Link
 from ipc.wire import Message
-from mop.processes.lane import Lane, OnReply
+from mop.processes.lane import HealthLane, LifecycleLane, OnReply
 from mop.processes.output import OutputPipe
 from worker_runtime import signals
 
@@ -49,21 +50,26 @@ class WorkerProcess:
         self._keeper: int | None = None
         self._link: Link | None = None
         self._output: OutputPipe | None = None
-        self._lanes: list[Lane | None] = [None, None]
+        self._lifecycle: LifecycleLane | None = None
+        self._health_lanes: list[HealthLane] = []
+        """To the main thread, and to the side thread."""
         self._stack_requests: list[Callable[[str], None]] = []
         self._forked = self._exited = self._gone = False
         self._attempts = 0
         self._relaunch = self._loop.timer(self._request_keeper)
         self._request_keeper()
 
-    def ask(self, request: Message, on_reply: OnReply, *, aside: bool = False) -> None:
+    def ask(self, request: Message, on_reply: OnReply) -> None:
         if self._exited:
             return
-        lane = self._lanes[aside]
-        if lane is None:  # most health lanes are never needed
-            path = lane_paths(self._nursery.short_state_dir, self.incarnation)[aside]
-            lane = self._lanes[aside] = Lane(self._loop, path)
-        lane.ask(request, on_reply)
+        if self._lifecycle is None:
+            path = lane_path(self._nursery.short_state_dir, self.incarnation)
+            self._lifecycle = LifecycleLane(self._loop, path)
+        self._lifecycle.ask(request, on_reply)
+
+    def check(self, on_reply: OnReply, *, aside: bool) -> None:
+        if not self._exited:
+            self._health_lanes[aside].ask(on_reply)
 
     def tell_keeper(self, order: Message) -> None:
         if self._forked and self._link and self._keeper:
@@ -100,15 +106,22 @@ class WorkerProcess:
         self._attempts += 1
         try:
             self._output = OutputPipe(self._loop, self._listener.on_output)
-            with open(self._output.writer, "wb", 0) as writer:
-                ours, theirs = socket.socketpair()
-                self._link = Link(ours)
-                with theirs:
-                    self._link.send(self._launch)
-                    ends = [theirs.fileno(), self._output.reader, writer.fileno()]
-                    ends += [self._nursery.ports.descriptor(self.address)] if self.address else []
-                    self._know_keeper(self._nursery.launcher.launch(list(map(os.dup, ends)), self._env))
-            self._loop.watch(ours.fileno(), self._read_link)
+            with contextlib.ExitStack() as handed_over:
+                handed_over.callback(os.close, self._output.writer)
+                ends = [self._output.reader, self._output.writer]
+
+                def connect() -> socket.socket:
+                    ours, theirs = socket.socketpair()
+                    ends.append(handed_over.enter_context(theirs).fileno())
+                    return ours
+
+                self._link = Link(connect())
+                for _ in ("main thread", "side thread"):
+                    self._health_lanes.append(HealthLane(self._loop, connect()))
+                ends += [self._nursery.ports.descriptor(self.address)] if self.address else []
+                self._link.send(self._launch)
+                self._know_keeper(self._nursery.launcher.launch(list(map(os.dup, ends)), self._env))
+            self._loop.watch(self._link.fileno(), self._read_link)
         except OSError as error:
             how = f"could not be launched ({error.strerror})"
             self._loop.soon(lambda: self._end(how))
@@ -153,6 +166,7 @@ class WorkerProcess:
             self._exit("was killed, because its keeper process died", None)
             self._nursery.children.clear_after(keeper, lambda: self._end(""))
         elif self._attempts < _LAUNCH_ATTEMPTS:
+            self._close_lanes()
             self._close_output()
             self._relaunch.after(_RELAUNCH_AFTER)
         else:
@@ -166,9 +180,7 @@ class WorkerProcess:
     def _exit(self, how: str, status: int | None, stacks: str = "") -> None:
         if self._exited:
             return
-        for lane in filter(None, self._lanes):
-            lane.collect()  # a reply may have come just before the end
-            lane.close()
+        self._close_lanes()
         self._exited, self.pid = True, None
         if self._output:
             self._output.finish()
@@ -183,6 +195,12 @@ class WorkerProcess:
             self._close_link()
             self._close_output()
             self._listener.on_gone()
+
+    def _close_lanes(self) -> None:
+        if self._lifecycle:
+            self._lifecycle.close()
+        while self._health_lanes:
+            self._health_lanes.pop().close()
 
     def _close_link(self) -> None:
         if self._link:

@@ -179,3 +179,11 @@ def test_p12_a_second_mop_is_refused_and_a_third_starts_after_a_kill(app):
     app.kill()
     assert app.start().status()["pid"] == app.process.pid
     until(lambda: not any(alive(process.pid) for process in old))
+
+
+def test_a_program_that_a_worker_runs_inherits_none_of_mops_descriptors(app):
+    code = """
+    def W(): mark("listed", found=subprocess.check_output(["ls", "/proc/self/fd"], close_fds=False, text=True))
+    """
+    (mark,) = app.start(ONE, code).wait_for_marks("listed")
+    assert mark["found"].split() == ["0", "1", "2", "3"]  # the last is the folder that it lists

@@ -10,7 +10,7 @@ CRON_PERIOD = 2
 STEPS = {"prepare", "notify", "finish"}
 ALLOWED_GROWTH = {
     "memory": 4 * 2**20,  # SQLite's cache fills 2 MiB, the recent log up to 1.5, and some garbage waits
-    "descriptors": 2 * 14,  # a replica's health lane takes two, and is opened only when first needed
+    "descriptors": 14,  # a replica's line to the services is opened only when first needed
 }
 # A fifth or less of what an undisturbed application does.
 LEAST_PER_SECOND = {"accepted": 1, "stored": 2, "heard": 1, "answered": 1, "cron": 0.1, "spawned": 0.2}

@@ -107,6 +107,34 @@ def test_s4_a_stopped_process_is_restarted_after_three_checks_and_others_are_unt
     assert app.worker("clock")["pid"] == other
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "def start(self): signal.signal(signal.SIGUSR1, lambda *_: wait_for('never'))",
+        "async def start(self): asyncio.get_running_loop().add_signal_handler(10, wait_for, 'never')",
+    ],
+)
+def test_a_main_thread_that_is_stuck_between_calls_is_restarted(app, start):
+    app.start(ONE + "stop_timeout = 0.3\nbusy_timeout = 0", f"class W(mop.Worker):\n    {start}", checks=0.2)
+    os.kill(app.worker("w")["pid"], signal.SIGUSR1)
+    restart = app.wait_for_restart("w")["last_restart"]
+    assert restart["reason"] == "unresponsive"
+    assert "in wait_for" in restart["stack"]
+
+
+def test_stats_of_many_reads_arrive_whole_on_both_lanes(app):
+    code = """
+    class W(mop.Worker):
+        interval, text = "1h", "during"
+        def get_stats(self): return {"text": self.text * 10_000}
+        def do_work(self): wait_for("go"); self.text = "after"
+    """
+    app.start(ONE, code, checks=0.2)
+    until(lambda: app.worker("w")["stats"].get("text") == "during" * 10_000)
+    app.open("go")
+    until(lambda: app.worker("w")["stats"].get("text") == "after" * 10_000)
+
+
 def test_s5_no_check_counts_before_a_worker_has_started(app):
     code = """
     class W(mop.Worker):
