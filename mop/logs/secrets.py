@@ -1,5 +1,6 @@
 """Keeps passwords out of whatever MOP shows, even when a worker's own text carries them."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +8,13 @@ from urllib.parse import unquote
 
 MASK = "***"
 _SHORTEST = 4  # masking less would garble ordinary text, and hide nothing
+_LEAST_NUMBER = 100_000  # a smaller one is likelier a limit, as in `max_token`
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)([^\s/]{1,512})(?=@)")
 _QUERY_PASSWORD = re.compile(r"(?i)([?&](?:password|passwd|pwd|token|secret)=)([^\s&'\"]+)")
+# In a setting, the whole value is one URL, so its password may hold even what a URL forbids.
+_OWN_URL_PASSWORD = re.compile(r"[\w+.-]+://[^\s:/@]*:(?!\d+/)(.+)@")
+_DSN_PASSWORD = re.compile(r"""(?i)\b(?:password|passwd|pwd) *= *(?:'([^']*)'|([^\s;&]+))""")
+_SWITCHES = ("true", "false", "none", "null", "enabled", "disabled")
 _SECRET_NAME = re.compile(
     r"(?i)passw|passphrase|secret|credential|(?:^|[_-])(?:pass|pwd|pw|auth)$|token$|(?:api|access|private)[_-]?key"
 )
@@ -20,7 +26,8 @@ class Secrets:
 
     def learn(self, table: object) -> None:
         """Remember the values under names such as `password`, and the passwords in URLs."""
-        found = {secret for secret in _find("", table) if len(secret) >= _SHORTEST}
+        secrets = (it for it in _find("", table) if len(it) >= _SHORTEST and it.lower() not in _SWITCHES)
+        found = {form for secret in secrets for form in _as_printed(secret)}
         self._known = sorted(found.union(self._known), key=len, reverse=True)
 
     def mask(self, text: str) -> str:
@@ -45,9 +52,19 @@ def _find(name: str, value: object) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _find(name, item)
+    elif isinstance(value, int) and value >= _LEAST_NUMBER and _SECRET_NAME.search(name):
+        yield str(value)
     elif isinstance(value, str):
         if _SECRET_NAME.search(name):
             yield from value.splitlines()
+        yield from (quoted or bare for quoted, bare in _DSN_PASSWORD.findall(value))
         for _, password in _URL_PASSWORD.findall(value):
             if len(password) >= 2 * _SHORTEST:  # `guest` or `mop` is also a word; URLs are masked anyway
                 yield from (password, unquote(password))
+        if not _URL_PASSWORD.search(value) and (found := _OWN_URL_PASSWORD.match(value)):
+            yield found[1]
+
+
+def _as_printed(secret: str) -> tuple[str, ...]:
+    """By itself, or inside a dict that is shown as Python or as JSON."""
+    return secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]

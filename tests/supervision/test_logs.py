@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import re
@@ -9,6 +10,7 @@ from support import until
 
 from ipc.records import write_pieces
 from mop.logs.lines import LineSplitter
+from mop.logs.secrets import Secrets
 
 ONE = '[workers.w]\ntarget = "app:run"\ninterval = "1h"\n'
 
@@ -68,3 +70,27 @@ def test_lines_and_records_come_out_whole_however_reads_cut_them(writes, read_si
     for start in range(0, len(stream), read_size):
         splitter.feed(stream[start : start + read_size])
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "secret"),
+    [
+        ({"dsn": "postgres://app:pa/ss@db/shop"}, "pa/ss"),
+        ({"password": "ab\\cd1234"}, "cd1234"),
+        ({"password": 'café "noir"'}, "noir"),
+        ({"dsn": "host=db password=hunter22 port=5432"}, "hunter22"),
+        ({"dsn": "Server=db;Pwd=hunter22;"}, "hunter22"),
+        ({"password": 20481632}, "20481632"),
+    ],
+)
+def test_a_secret_is_masked_however_its_settings_are_printed(settings, secret):
+    secrets = Secrets()
+    secrets.learn(settings)
+    for printed in (repr(settings), json.dumps(settings), str(*settings.values())):
+        assert secret not in secrets.mask(printed)
+
+
+def test_ordinary_words_and_numbers_are_not_taken_for_secrets():
+    secrets = Secrets()
+    secrets.learn({"USE_TOKEN": "true", "max_token": 4096, "page": "http://host:8080/users/@me"})
+    assert secrets.mask("true 4096 8080/users/") == "true 4096 8080/users/"
