@@ -1,7 +1,9 @@
 """Cron expressions and the instants that they name. croniter finds local times; daylight saving is here."""
 
+import contextlib
 import re
 from bisect import bisect_left
+from calendar import monthrange
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, tzinfo
@@ -170,7 +172,11 @@ def _next_local(expression: str, after: datetime) -> datetime | None:
     from croniter import CroniterBadDateError, croniter  # slow to import, and many applications have no cron
 
     times = croniter(expression, after, day_or=False, second_at_beginning=True, max_years_between_matches=50)
-    try:
-        return times.get_next(datetime)
-    except CroniterBadDateError:
-        return None
+    # croniter takes 31W to a shorter month's last weekday.
+    needed_days = int(nearest[1]) if (nearest := re.search(r"(\d+)w", expression)) else 0
+    with contextlib.suppress(CroniterBadDateError):
+        while (found := times.get_next(datetime)).year <= after.year + 50:
+            if (days := monthrange(found.year, found.month)[1]) >= needed_days:
+                return found
+            times.set_current(datetime(found.year, found.month, days, 23, 59, 59))
+    return None

@@ -59,6 +59,7 @@ def test_day_forms(text, days_of_january_2027):
     [
         ("0 0 30 2 *", "can never fire"),
         ("0 0 0 31 4 ?", "can never fire"),
+        ("0 0 31W 4 *", "can never fire"),
         ("R * * * *", "'r' is no minute"),
         ("60 * * * *", "0 to 59"),
         ("* * * *", "4 fields"),
@@ -129,3 +130,8 @@ def test_only_the_latest_slot_runs_and_only_within_catch_up(late, catch_up):
     assert found.latest == 6000 + late // 60 * 60
     assert found.run == (late % 60 <= max(catch_up, 1))
     assert min(found.missed, MOST_COUNTED + 1) == min(late // 60 + 1 - found.run, MOST_COUNTED + 1)
+
+
+def test_the_nearest_weekday_to_a_day_that_a_month_lacks_is_no_slot():
+    found = slots("0 0 31W * *", UTC, "2027-01-01", "2027-07-01")
+    assert shown(found, UTC, "%m-%d") == ["01-29", "03-31", "05-31"]
