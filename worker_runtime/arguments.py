@@ -7,6 +7,8 @@ import os
 import typing
 from collections.abc import Callable
 from datetime import timedelta
+from decimal import Decimal
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -68,20 +70,36 @@ def _wanted_type(method: Callable[..., Any], parameter: Parameter | None) -> Any
 def _convert(name: str, value: Any, wanted: Any, from_text: bool) -> Any:
     import msgspec
 
-    readings = [value]
+    def read_json(parsed: Any) -> Any:
+        """Through text again, since only the annotation can tell whether 0.1 is a float or a Decimal."""
+        text = msgspec.json.Encoder(decimal_format="number").encode(parsed)
+        return msgspec.json.decode(text, type=wanted, strict=False, dec_hook=_build)
+
     if timedelta in (wanted, *typing.get_args(wanted)):
         with contextlib.suppress(ValueError):
             return timedelta(seconds=parse_duration(value))
+    as_it_is = partial(msgspec.convert, value, wanted, strict=False, dec_hook=_build)
+    readings: list[Callable[[], Any]] = [as_it_is if isinstance(value, str) else partial(read_json, value)]
     if from_text:
         with contextlib.suppress(ValueError):
-            readings.insert(0 if wanted is Any else 1, json.loads(value))
+            readings.insert(0 if wanted is Any else 1, partial(read_json, parse_json(value)))
     for reading in readings:
         try:
-            return msgspec.convert(reading, wanted, strict=False, dec_hook=_as_path)
-        except (msgspec.ValidationError, TypeError) as error:
+            return reading()
+        except (msgspec.MsgspecError, TypeError, ValueError) as error:
             problem = str(error)
     raise Invalid(f"{name}: {problem}")
 
 
-def _as_path(kind: type, value: object) -> object:
+def parse_json(text: str | bytes) -> Any:
+    """Keeps every digit, for `convert`."""
+    try:
+        return json.loads(text, parse_float=Decimal, parse_constant=Decimal)
+    except (ArithmeticError, RecursionError):
+        raise ValueError("it has a number or a nesting beyond all bounds") from None
+
+
+def _build(kind: type, value: object) -> object:
+    if validate := getattr(kind, "model_validate", None):  # pydantic's
+        return validate(value)
     return kind(value) if issubclass(kind, os.PathLike) and isinstance(value, str) else value  # type: ignore[call-arg]

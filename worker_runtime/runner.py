@@ -29,7 +29,7 @@ class NoAnswerYet(Exception):
         self.stuck_for = stuck_for
 
 
-def enter_user_code(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def enter_user_code(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Stack dumps and tracebacks are cut at this frame."""
     return function(*arguments, **keywords)
 

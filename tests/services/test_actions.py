@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from support import free_port
+from support.web import fetch
 
 import mop
 
@@ -193,3 +195,30 @@ def test_a_caller_learns_at_once_that_mop_died(app, style):
         app.wait_for_marks("hold")
         app.kill()
         assert isinstance(waiting.exception(30), mop.Unavailable)
+
+
+def test_json_arguments_keep_every_digit_and_may_be_models_or_have_any_name(app):
+    code = """
+    import datetime, decimal, pydantic
+    class Order(pydantic.BaseModel):
+        count: int
+    class W(mop.Worker):
+        @mop.action
+        def take(self, function: list[decimal.Decimal], order: Order, share: float, every: datetime.timedelta, rest):
+            return repr((function, order, share, every.seconds, rest))
+    """
+    port = free_port()
+    app.start(f'admin = {{ listen = "127.0.0.1:{port}", token = "{"t" * 32}" }}\n' + ONE, code)
+    given = {
+        "function": "[1.000000000000000001, 2.50]",
+        "order": '{"count": 2}',
+        "share": "0.5",
+        "every": "90.0",
+        "rest": "[0.1]",
+    }
+    body = "{" + ", ".join(f'"{name}": {text}' for name, text in given.items()) + "}"
+    expected = "([Decimal('1.000000000000000001'), Decimal('2.50')], Order(count=2), 0.5, 90, [0.1])"
+    assert json.loads(app.cli("call", "w", "take", *map("=".join, given.items())).stdout) == expected
+    assert (
+        fetch(port, "/api/actions/w/take", "POST", body, authorization=f"Bearer {'t' * 32}").json == expected
+    )

@@ -16,6 +16,7 @@ from ipc.jsonable import jsonable
 from ipc.wire import Message
 from mop.builtins.admin import metrics
 from worker_runtime import errors, values
+from worker_runtime.arguments import parse_json
 from worker_runtime.client import action_request
 from worker_runtime.client.connection import DEFAULT_TIMEOUT, Transport
 
@@ -50,8 +51,8 @@ def _on_error(request: Request, error: Exception) -> Response:
 
 def _body(request: Request) -> dict[str, Any]:
     try:
-        body = json.loads(request.scope["mop.body"] or "{}")
-    except (ValueError, RecursionError) as error:
+        body = parse_json(request.scope["mop.body"] or "{}")
+    except ValueError as error:
         raise errors.Invalid(f"the body is not JSON: {error}") from None
     if not isinstance(body, dict):
         raise errors.Invalid("the body must be a JSON object")
