@@ -30,6 +30,8 @@ class Dispatch:
         self.offers: dict[str, Offer] = {}
         self._steps: dict[str, list[str]] = {}
         self._running: dict[Delivery, tuple[Offer, Origin]] = {}
+        self._storing_at_a_stop: set[str] = set()
+        self.on_settled_at_a_stop: Callable[[], None] = lambda: None
 
     def offer(self, offers: dict[str, Offer]) -> None:
         self.offers, self._steps = offers, {}
@@ -40,6 +42,10 @@ class Dispatch:
 
     def running(self) -> Counter[str]:
         return Counter(delivery.run.hops[0].step for delivery in self._running)
+
+    def in_hand(self) -> set[str]:
+        """At a stop, the runs whose step has begun here, and has no stored outcome yet."""
+        return {delivery.run.id for delivery in self._running} | self._storing_at_a_stop
 
     def take(self, driver: Driver) -> Job | Pause | None:
         steps, engine = self._steps.get(driver.name), self._engine()
@@ -113,10 +119,15 @@ class Dispatch:
 
     def _settle(self, delivery: Delivery, change: Change) -> None:
         if found := self._running.pop(delivery, None):  # or it was overdue, and is settled already
+            if self._crew.application.draining:
+                self._storing_at_a_stop.add(delivery.run.id)
             self._engine().settle(delivery, change, partial(self._settled, delivery.run, change, *found))
 
     def _settled(self, before: Run, change: Change, offer: Offer, origin: Origin) -> None:
         step_id = before.hops[0].id
+        if before.id in self._storing_at_a_stop:
+            self._storing_at_a_stop.remove(before.id)
+            self._crew.loop.soon(self.on_settled_at_a_stop)  # once its waiters have heard
         if change.status is Status.FAILED:
             self.announce_failure(change, origin)
         elif change.error:

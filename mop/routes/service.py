@@ -40,6 +40,7 @@ class Routes:
         self._offered_by: object = None
         self._pruned_at = -_PRUNE_EVERY
         self.engine = self._open_engine()
+        self.dispatch.on_settled_at_a_stop = self._refuse_stranded
         crew.on_described.append(lambda group, description: self._review_offers())
         crew.on_reconfigured.append(self._review_offers)
         crew.on_change.append(self._follow_replicas)
@@ -111,7 +112,7 @@ class Routes:
             ):  # unless another instance has just joined
                 self.engine.refresh(self._steps(), partial(self._waiters.refuse_if_stuck, waiter))
             if self._narrowed:
-                self._waiters.refuse_stranded()
+                self._refuse_stranded()
                 self.engine.serve_only(self._waiters, [request.run_id])
 
         self.engine.get(request.run_id, found, partial(self._waiters.refuse, waiter))
@@ -239,11 +240,14 @@ class Routes:
             if not self._narrowed:
                 self._narrowed = True
                 self.engine.serve_only(self._waiters, self._waiters.run_ids())
-            self._waiters.refuse_stranded()
+            self._refuse_stranded()
         serving = {
             step: sum(one.ever_started for one in self._servers(step)) for step in self.dispatch.offers
         }
         self.engine.serve({step: count for step, count in serving.items() if count})
+
+    def _refuse_stranded(self) -> None:
+        self._waiters.refuse_stranded(self.dispatch.in_hand())
 
     def _prune(self, more: bool) -> None:
         if more:

@@ -91,9 +91,9 @@ class Waiters:
         if self._remove(waiter):
             waiter.caller.refuse(error)
 
-    def refuse_stranded(self) -> None:
+    def refuse_stranded(self, in_hand: set[str]) -> None:
         """MOP is stopping, and a step's worker may have stopped already."""
-        for waiter in self._all():
+        for waiter in (one for one in self._all() if one.request.run_id not in in_hand):
             for step in waiter.steps_ahead():
                 if self._sole_servers(step) == []:
                     stays = f"run {waiter.request.run_id} stays stored"

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from mop.core.application import State
 from mop.core.deadlock import is_stuck
-from mop.core.replica import Call, Replica
+from mop.core.replica import Call, Phase, Replica
 from mop.crew.crew import Crew
 from mop.services.server import Caller
 
@@ -50,6 +51,9 @@ class Waits:
         all_needs = {
             waiter: [one for it in waits for one in it.needs()] for waiter, waits in self._waits.items()
         }
+        if replica.phase is not Phase.RUNNING and self._crew.application.state is State.STARTING:
+            later = (one for one in self._crew.application.replicas() if not one.group.admitted)
+            all_needs |= {one: [[replica]] for one in later}  # their turn comes once this one has started
         if is_stuck(replica, all_needs):
             self._waits[replica].pop()
             return False

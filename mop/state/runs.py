@@ -11,6 +11,7 @@ from mop.routes import formats
 from mop.routes.engine import MOST_FAILURES_LISTED, Record
 from mop.routes.model import Change, Run, Status
 from mop.state.database import Connection
+from worker_runtime.route import CHILD_SEPARATOR
 
 _COLUMNS = "status, step, position, due, ended, error, traceback, message"
 _NEW_VALUES = ", ".join(f"{column} = excluded.{column}" for column in _COLUMNS.split(", "))
@@ -85,6 +86,11 @@ def delete_failed(db: Connection, run_id: str) -> list[str]:
     ]
     db.execute("DELETE FROM runs WHERE id = ? AND status = 'failed'", (run_id,))
     return steps
+
+
+def delete_done_children(db: Connection, run_id: str) -> None:
+    first, beyond = run_id + CHILD_SEPARATOR, run_id + CHILD_SEPARATOR + "\U0010ffff"
+    db.execute("DELETE FROM runs WHERE id > ? AND id < ? AND +status = 'done'", (first, beyond))
 
 
 def queued_after(db: Connection, step: str, position: int, most: int, most_bytes: int) -> list[Queued]:

@@ -371,3 +371,60 @@ class Filler(mop.Worker):
     app.write(broker + WORKERS + 'workers.f.target = "app:Filler"', code).launch_on_a_small_disk()
     assert [(mark["refusals"], mark["result"]) for mark in app.wait_for_marks("recovered")] == [(3, "once")]
     assert steps(app, "payload") == ["before", "once"]
+
+
+def test_a_wait_of_zero_gives_the_result_of_a_run_that_has_ended(app, routes):
+    run = routes.start(chain("held"), "")
+    with pytest.raises(mop.Timeout):
+        run.wait(0)
+    app.open("go")
+    assert run.wait() == run.wait(0) == "h"
+
+
+def test_a_start_hook_cannot_wait_for_the_step_of_a_worker_that_starts_later(app, broker):
+    early = """
+class Early(mop.Worker):
+    start_priority = 1
+    def initialize(self):
+        try: self.routes.start(mop.Route("r").step("a", mode="sync"), "")
+        except mop.Deadlock: mark("refused")
+"""
+    app.start(broker + WORKERS + 'workers.early.target = "app:Early"', CODE + early)
+    assert app.marks("refused")
+    app.wait_for_marks("step")
+
+
+def test_a_caller_gets_the_outcome_of_a_step_that_was_in_progress_at_the_stop(app, routes):
+    async def stop_in_mid_step(client):
+        runs = [await client.routes.start(route, "") for route in (chain("held"), chain("held", "a"))]
+        last, unfinished = (asyncio.create_task(run.wait()) for run in runs)
+        app.wait_for_marks("step", 2)
+        await asyncio.create_task(client.shutdown())  # after both waits, on the same connection
+        app.wait_for_worker("w", lambda it: it["state"] == "stopping")
+        app.open("go")
+        assert await last == "h"
+        with pytest.raises(mop.Unavailable, match="the worker of the step a has stopped"):
+            await unfinished
+
+    asyncio.run(stop_in_mid_step(app.client.aio))
+
+
+def test_the_child_of_an_id_that_is_used_again_has_its_own_status(app, routes):
+    route = chain("flaky detached", "abort")
+    app.open("fixed")
+    routes.start(route, "", run_id="x")
+    app.wait_for_event("run_failed")
+    assert routes.get("x@@flaky").wait() == "f"
+    assert app.cli("routes", "discard", "x").returncode == 0
+    app.close("fixed")
+    routes.start(route, "", run_id="x")
+    until(lambda: routes.get("x@@flaky").status() == "failed")
+
+
+def test_runs_at_a_step_that_is_gone_are_shown(app, broker):
+    code = "class W(mop.Worker):\n    @mop.step(backoff=0.01)\n    def {}(self, n): mark('step'); self.wait(600); raise mop.Requeue".format
+    app.start(broker + WORKERS, code("old")).client.routes.start(chain("old"))
+    app.wait_for_marks("step")
+    assert app.stop() == 0
+    app.start(broker + WORKERS, code("new"), checks=0.1)
+    until(lambda: "the step old has no consumer, and 1 waiting" in app.cli("status").stdout)

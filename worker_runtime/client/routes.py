@@ -8,7 +8,7 @@ from typing import Any
 
 from ipc import requests
 from worker_runtime import values
-from worker_runtime.client.connection import Steps, Transport
+from worker_runtime.client.connection import DEFAULT_TIMEOUT, Steps, Transport
 from worker_runtime.errors import Error, Invalid, Timeout
 from worker_runtime.route import CHILD_SEPARATOR, Route
 from worker_runtime.values import Duration
@@ -46,12 +46,15 @@ class Handle:
 
     def wait(self, timeout: Duration | None = None) -> Any:
         """The last step's result, or RouteFailed. A timeout cancels nothing."""
-        return self._transport.run(_wait(self._transport, self.id, values.seconds("timeout", timeout), True))
+        seconds = values.seconds("timeout", timeout)
+        return self._transport.run(_wait(self._transport, self.id, seconds, to_the_end=True))
 
 
 def _wait(transport: Transport, run_id: str, timeout: float | None, to_the_end: bool) -> Steps:
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
     try:
+        if timeout == 0 and (yield transport.request(requests.GetRun(run_id)))["status"] != "running":
+            timeout = DEFAULT_TIMEOUT  # fetching the outcome is no waiting, but takes a moment
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
         result = yield transport.request(requests.AwaitRun(run_id, to_the_end, deadline), timeout)
     except Error as error:
         failure = (

@@ -34,7 +34,9 @@ class Census:
             self._delays[queue.name] = step, queue
         return queue
 
-    def refresh(self, steps: list[str], done: Callable[[], object], thorough: bool) -> None:
+    def refresh(
+        self, steps: list[str], former: list[str], done: Callable[[], object], thorough: bool
+    ) -> None:
         waiting: Counter[str] = Counter({step: len(intake.held) for step, intake in self._intakes.items()})
 
         def count_waiting(step: str, messages: int, consumers: int) -> None:
@@ -44,11 +46,11 @@ class Census:
             self._others[step] = max(0, consumers - own)
 
         def ended(finish: Finish, failures: int, consumers: int) -> None:
-            self._waiting = waiting
+            self._waiting = Counter({step: n for step, n in waiting.items() if n or step not in former})
             finish(done if consumers else partial(self._shelf.recount, failures, thorough, done))
 
         def work(session: Session, finish: Finish) -> None:
-            for step in steps:  # answers come in the order of asking
+            for step in (*steps, *former):  # answers come in the order of asking
                 own = step in self._intakes and self._intakes[step].presence is not None
                 session.count(self._queues.step(step), partial(count_waiting, step))
                 session.count(self._queues.servers(step), partial(count_servers, step, own))

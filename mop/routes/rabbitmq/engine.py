@@ -19,6 +19,7 @@ from mop.routes.rabbitmq.intake import Intake, Receipt
 from mop.routes.rabbitmq.ledger import Ledger
 from mop.routes.rabbitmq.link import Finish, Link
 from mop.routes.rabbitmq.queues import Queue, Queues
+from mop.routes.rabbitmq.roster import Roster
 from mop.routes.rabbitmq.session import Session
 from mop.routes.rabbitmq.shelf import Shelf
 from mop.state.database import Database
@@ -48,7 +49,7 @@ class RabbitEngine:
         self._awaited: Container[str] | None = None
         self._passed_on: set[str] = set()
         self._closed: bool | None = None
-        self._shelf = Shelf(loop, self._link, self._queues)
+        self._shelf, self._roster = Shelf(loop, self._link, self._queues), Roster(database)
         self._census = Census(self._link, self._queues, self._shelf, self._intakes)
 
     @property
@@ -84,6 +85,7 @@ class RabbitEngine:
 
     def serve(self, replicas: Mapping[str, int]) -> None:
         self._replicas = replicas
+        self._roster.note(list(replicas))
         if session := self._link.session:
             longest_wait = min(_LONGEST_WAIT_FOR_A_REPLICA, self._broker.margin / 4)
             for step in replicas.keys() - self._intakes.keys():
@@ -179,7 +181,8 @@ class RabbitEngine:
         return self._census.counts
 
     def refresh(self, steps: list[str], done: Callable[[], object], *, thorough: bool = False) -> None:
-        self._census.refresh(steps, done, thorough)
+        self._roster.note(steps)
+        self._census.refresh(steps, self._roster.former(steps), done, thorough)
 
     def finish(self) -> bool:
         session = self._link.session

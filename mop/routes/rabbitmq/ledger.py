@@ -49,9 +49,13 @@ class Ledger:
         database.submit(runs.survey, self._warn_of_embedded_runs, lambda error: None)
 
     def unknown(self, changes: list[Change], done: Callable[[list[Change]], object], failed: Failed) -> None:
-        self._database.submit(
-            lambda db: [one for one in changes if not runs.find(db, one.run.id)], done, failed
-        )
+        def sift(db: Connection) -> list[Change]:
+            new = [one for one in changes if not runs.find(db, one.run.id)]
+            for change in new:  # of an id that is used again, which would stay `done` whatever happens
+                runs.delete_done_children(db, change.run.id)
+            return new
+
+        self._database.submit(sift, done, failed)
 
     def starting(self, change: Change) -> None:
         self._positions[change.run.id] = change.run.hops
