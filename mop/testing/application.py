@@ -12,7 +12,7 @@ from typing import Any
 
 from ipc import codec
 from mop.config import file
-from mop.config.application import from_document
+from mop.config.application import Config, from_document
 from worker_runtime.client import Client
 from worker_runtime.client.connection import Connection
 from worker_runtime.errors import Error, Invalid, NotRunning, Timeout
@@ -39,7 +39,7 @@ def running(
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, "PYTHONPATH": search_path},
+                env={**os.environ, "PYTHONPATH": search_path, "MOP_STATE_DIR": state_dir},
             )
         try:
             assert process.stdin is not None
@@ -57,22 +57,26 @@ def running(
 def serve() -> None:
     from mop import supervisor
 
-    os._exit(supervisor.run(from_document(*codec.decode(sys.stdin.buffer.read()))))
+    os._exit(supervisor.run(_configure(*codec.decode(sys.stdin.buffer.read()))))
 
 
 def _plan(config: str | os.PathLike[str] | Mapping[str, Any], state_dir: str, external: bool) -> bytes:
     path = os.path.abspath("mop.toml" if isinstance(config, Mapping) else config)
+    plan = dict(config) if isinstance(config, Mapping) else None, path, state_dir, external
     try:
-        document = dict(config) if isinstance(config, Mapping) else file.read(path)
-        document["state_dir"] = state_dir.replace("${", "$${")
-        if not external:
-            for table in ("bus", "broker"):
-                if isinstance(document.get(table), dict):
-                    document[table] = {key: value for key, value in document[table].items() if key != "url"}
-        from_document(document, path)
-        return codec.encode([document, path])
+        _configure(*plan)
+        return codec.encode(plan)
     except (file.ConfigError, codec.CodecError) as error:
         raise Invalid(str(error)) from None
+
+
+def _configure(given: dict[str, Any] | None, path: str, state_dir: str, external: bool) -> Config:
+    document = file.read(path) if given is None else dict(given)
+    document["state_dir"] = state_dir.replace("${", "$${")
+    for table in () if external else ("bus", "broker"):
+        if isinstance(document.get(table), dict):
+            document[table] = {key: value for key, value in document[table].items() if key != "url"}
+    return from_document(document, path)
 
 
 def _wait_until_running(client: Client, process: subprocess.Popen[bytes], log: Path, timeout: float) -> None:

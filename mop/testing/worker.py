@@ -1,10 +1,13 @@
 """One worker in the test's own process, against services in memory."""
 
+import asyncio
 import contextlib
+import inspect
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -15,9 +18,9 @@ from mop.config.workers import OPTIONS, WorkerConfig
 from mop.crew.history import History
 from mop.services.memory import MemoryTable
 from mop.services.operations import apply
-from worker_runtime import context, marks
+from worker_runtime import context, failures, marks
 from worker_runtime.client.connection import DEFAULT_TIMEOUT, Steps, Then, Transport, await_steps, run_steps
-from worker_runtime.errors import Deadlock, Invalid, NotFound, Unavailable
+from worker_runtime.errors import Deadlock, Error, Invalid, NotFound, RemoteError, Unavailable
 from worker_runtime.host import Host
 from worker_runtime.values import decode, encode
 from worker_runtime.worker import AGAIN
@@ -58,6 +61,21 @@ class _AsyncLocalTransport(_LocalTransport):
 
     def run(self, steps: Steps) -> Any:
         return await_steps(steps)
+
+
+def _call_stand_in(name: str, stand_in: Callable[..., Any], arguments: dict[str, Any]) -> bytes:
+    """It fails as a real action does, unless it raises one of MOP's own errors."""
+    try:
+        result = stand_in(**arguments)
+        if inspect.iscoroutine(result):
+            with ThreadPoolExecutor(1) as elsewhere:  # this thread may be inside the worker's loop
+                result = elsewhere.submit(asyncio.run, result).result()
+    except Error:
+        raise
+    except Exception as error:
+        summary = f"{name} raised {failures.summarize(error)}"
+        raise RemoteError(summary, failures.format_traceback(error)) from error
+    return encode(result)
 
 
 class Harness:
@@ -156,7 +174,7 @@ class Harness:
                 self._history.count_events(time.time(), request)
             case requests.CallAction(worker, action, arguments):
                 if stand_in := self._others.get(f"{worker}.{action}"):
-                    return encode(stand_in(**decode(arguments)))
+                    return _call_stand_in(f"{worker}.{action}", stand_in, decode(arguments))
                 if worker == self._here.name:
                     raise Deadlock(f"{worker} has one replica in a harness, so it cannot call itself")
                 raise NotFound(f'the harness has no stand-in; pass actions={{"{worker}.{action}": function}}')

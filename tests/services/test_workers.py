@@ -198,3 +198,35 @@ def test_running_takes_a_dict_and_says_why_a_start_failed():
         mop.testing.running({"workers": {"w": {"target": "nowhere:W"}}}),
     ):
         pytest.fail("it must not start")
+
+
+def test_connect_inside_running_reaches_the_tests_own_instance(app):
+    code = "class W(mop.Worker):\n    def start(self): mop.connect().store.put('at', self.settings['at'])"
+    app.write('state_dir = "real"\n' + ONE + "settings.at = 07:30:00", code)
+    with mop.testing.running(app.config) as client:
+        assert client.store.get("at") == "07:30:00"
+
+
+def test_a_stand_in_may_be_async_and_fails_as_an_action_does():
+    async def add(amount):
+        return amount / 0
+
+    with (
+        mop.testing.harness(Till, actions={"tax.add": add}) as h,
+        pytest.raises(mop.RemoteError, match=r"tax\.add raised ZeroDivisionError"),
+    ):
+        h.call("taxed")
+
+
+@pytest.mark.parametrize("verdict", [mop.Abort, mop.Requeue])
+def test_retry_lets_a_steps_verdict_through(verdict):
+    calls = []
+
+    @mop.retry()
+    def decide():
+        calls.append(verdict)
+        raise verdict
+
+    with pytest.raises(verdict):
+        decide()
+    assert calls == [verdict]
