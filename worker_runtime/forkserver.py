@@ -25,6 +25,7 @@ def main(parent: int, requests_fd: int) -> None:
     requests = socket.socket(fileno=requests_fd)
     lock, folder, preload, once = _receive_instructions(requests)
     sys.path.insert(0, folder)
+    loader.cache_no_fresh_source()
     if once:
         loader.preload_later(preload)
     else:

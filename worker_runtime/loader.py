@@ -5,8 +5,10 @@ import difflib
 import importlib
 import inspect
 import os
+import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from worker_runtime import marks
@@ -23,9 +25,23 @@ _MISTAKEN_HOOKS = {
     "do_start": "start",
     "do_stop": "stop",
 }
+_OTHER_TOOLS_NAMES = ("run", "work", "main")
+_SAME_SECOND = 2
 
 _deferred_preload: list[str] = []
 _preload_errors: list[tuple[str, BaseException]] = []
+
+
+def cache_no_fresh_source() -> None:
+    """Python dates a source to the second, so its bytecode would hide a further edit in that second."""
+    write = SourceFileLoader.set_data
+
+    def write_unless_fresh(loader: SourceFileLoader, *arguments: Any, **keywords: Any) -> None:
+        with contextlib.suppress(OSError):
+            if time.time() - os.path.getmtime(loader.path) > _SAME_SECOND:
+                write(loader, *arguments, **keywords)
+
+    SourceFileLoader.set_data = write_unless_fresh  # type: ignore[method-assign, assignment]
 
 
 def preload_now(modules: list[str]) -> None:
@@ -105,6 +121,9 @@ def class_options(kind: type[Worker], options: list[str]) -> dict[str, object]:
             continue
         plain = next((base for base in (bool, int, float) if isinstance(value, base)), None)
         found[name] = plain(value) if plain else value if type(value) is timedelta else str(value)
+    if found.keys() >= {"cron", "interval"}:  # a subclass's schedule replaces its base's, of either kind
+        nearest = next(vars(base) for base in kind.__mro__ if vars(base).keys() & {"cron", "interval"})
+        return {name: found[name] for name in found if name in nearest or name not in ("cron", "interval")}
     return found
 
 
@@ -139,6 +158,10 @@ def _class_problems(kind: type[Worker], options: list[str]) -> Iterator[str]:
 def _is_misspelt_do_work(kind: type[Worker], name: str) -> bool:
     if overrides(kind, "do_work") or name.startswith("_") or name in vars(Worker):
         return False
+    if name in _OTHER_TOOLS_NAMES:
+        return not any(overrides(kind, hook) for hook in (*HOOKS, *_EVENT_HOOKS)) and not marks.all_marks(
+            kind
+        )
     return bool(difflib.get_close_matches(name.lower(), ["do_work"], cutoff=0.85))
 
 

@@ -64,19 +64,34 @@ def _marker(mark: object) -> Callable[[_Method], _Method]:
     return decorate
 
 
-def own_members(kind: type) -> dict[str, Any]:
-    """What a class and its bases define, apart from MOP's own and `object`."""
+def _definitions(kind: type) -> list[tuple[str, Any]]:
+    """What a class and its bases define, bases first, apart from MOP's own and `object`."""
     bases = [base for base in kind.__mro__[-2::-1] if not base.__module__.startswith("worker_runtime.")]
-    return {name: member for base in bases for name, member in vars(base).items()}
+    return [item for base in bases for item in vars(base).items()]
+
+
+def own_members(kind: type) -> dict[str, Any]:
+    return dict(_definitions(kind))
 
 
 def marked(kind: type, sort: type[_Mark]) -> Iterator[tuple[str, _Mark]]:
     """The names of the class's methods that carry such a mark, each with the mark."""
-    for name, member in own_members(kind).items():
+    for name, found in all_marks(kind).items():
+        yield from ((name, mark) for mark in found if type(mark) is sort)
+
+
+def all_marks(kind: type) -> dict[str, tuple[object, ...]]:
+    """A method that has none keeps those of the method that it overrides."""
+    marks: dict[str, tuple[object, ...]] = {}
+    for name, member in _definitions(kind):
         function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
         # A plain getattr would wake a lazy proxy, but is far cheaper.
         find = getattr if type(function) is FunctionType else inspect.getattr_static
-        yield from ((name, mark) for mark in find(function, _MARKS, ()) if type(mark) is sort)
+        if found := find(function, _MARKS, ()):
+            marks[name] = found
+        elif not callable(function):
+            marks.pop(name, None)
+    return marks
 
 
 def action(method: _Method) -> _Method:

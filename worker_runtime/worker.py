@@ -110,6 +110,8 @@ def create(kind: type[Worker], here: Context) -> Worker:
     """Make the worker, with its attributes in place before its own `__init__` runs."""
     worker = here.worker = kind.__new__(kind)
     worker.__dict__["_mop_context"] = here
+    if isinstance(kind.settings, dict):  # which would hide the file's
+        worker.__dict__["settings"] = kind.settings | here.settings
     kind.__init__(worker)
     return worker
 

@@ -62,9 +62,8 @@ class Events:
         if not subscriptions or not found:
             return None
         (_, topic, value), broadcast = found
-        methods = [
-            name for name, pattern, kind in subscriptions if kind == broadcast and matches(pattern, topic)
-        ]
+        matching = [(name, kind) for name, pattern, kind in subscriptions if matches(pattern, topic)]
+        methods = [name for name, _ in matching if ((name, True) in matching) == broadcast]
         return Job(
             calls.Event(topic, value, list(dict.fromkeys(methods))),
             f"the event {topic}",

@@ -113,3 +113,16 @@ def test_actions_cycles_and_events_take_turns(app):
     client = app.start('workers.w.target = "app:W"', code).client
     assert [client.call("w", "ping") for _ in range(20)] == ["pong"] * 20
     until(lambda: min(client.shared.get("cycles", 0), client.shared.get("events", 0)) > 100)
+
+
+def test_a_handler_that_matches_both_ways_gets_the_event_once(app):
+    code = """
+    class W(mop.Worker):
+        @mop.on("m.*")
+        @mop.on("m.x", broadcast=True)
+        def hear(self, value): mark("heard", value=value)
+    """
+    bus = app.start('workers.w.target = "app:W"', code).client.bus
+    bus.publish("m.x", 1)
+    bus.publish("m.y", 2)
+    assert [mark["value"] for mark in app.wait_for_marks("heard", 2)] == [1, 2]

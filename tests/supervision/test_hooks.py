@@ -170,6 +170,7 @@ def test_classes_that_would_silently_do_the_wrong_thing_are_refused(app):
         "schedule = '@daily'": "use cron or interval",
         "cycle_interval_ms = 5": "use interval",
         "def do_process(self): pass": "name it do_work",
+        "def run(self): pass": "name it do_work",
         "def do_stop(self): pass": "name it stop",
         "cron = '@daily'": "no do_work to run",
         "stop_timeout = 'soon'": "class attribute stop_timeout: 'soon' is no duration",
@@ -202,3 +203,31 @@ def test_a_long_call_is_flagged_and_left_alone(app):
     assert until(lambda: app.worker("w")["call_overdue"])
     assert app.stop() == 0
     assert not app.events("worker_auto_restart")
+
+
+def test_the_files_settings_win_over_the_defaults_of_the_class(app):
+    code = """
+    class W(mop.Worker):
+        settings = {"dsn": "development", "size": 5}
+        def __init__(self): mark("made", settings=self.settings)
+    """
+    app.start('workers.w = { target = "app:W", settings.dsn = "production" }', code)
+    assert app.marks("made")[0]["settings"] == {"dsn": "production", "size": 5}
+
+
+def test_a_subclass_replaces_the_schedule_and_inherits_the_marks_of_what_it_overrides(app):
+    code = """
+    class Base(mop.Worker):
+        cron = "@yearly"
+        @mop.action
+        def who(self): return "base"
+        @mop.action
+        def withdrawn(self): pass
+    class W(Base):
+        interval, withdrawn = "1h", None
+        def do_work(self): mark("cycle")
+        def who(self): return "subclass"
+    """
+    app.start('workers.w.target = "app:W"', code).wait_for_marks("cycle")
+    assert app.client.call("w", "who") == "subclass"
+    assert "withdrawn" not in app.cli("call", "w").stdout
