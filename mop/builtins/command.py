@@ -50,6 +50,8 @@ class Service(Worker):
             if pause == _LONGEST_PROBE_PAUSE and not told:
                 self.log.warning("still waiting for the program: %s", problem)
                 told = True
+        if problem and not told:
+            self.log.warning("the program never became ready: %s", problem)
 
     def is_healthy(self) -> bool:
         if linux.is_stopped(self._program.pid):

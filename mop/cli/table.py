@@ -45,6 +45,7 @@ def render_status(status: dict[str, Any]) -> str:
         ]
         lines += ["", *columns(("SCRIPT", "KIND", "VERSION", "LAST ERROR"), scripts)]
     notes = [f"{_name(worker)}: {note}" for worker in workers for note in _notes(worker)]
+    notes += [f"{name} has no replicas" for name in status["without_replicas"]]
     notes += route_notes(status) if status["state"] == "RUNNING" else []
     if not status["bus"]["connected"]:
         notes.append("the bus is not connected to Redis")

@@ -101,14 +101,27 @@ def state_dir_of(folder: str, configured: str | None) -> str:
 
 def find_state_dir(path: str) -> str:
     """Reads that one key, so that commands work without the application's variables and after a bad edit."""
-    folder = folder_of(path)
     try:
-        configured = read(path).get("state_dir")
-        return state_dir_of(folder, expand(configured, os.environ) if isinstance(configured, str) else None)
+        return _state_dir_in(path, read(path))
+    except ConfigError:
+        if os.path.isdir(likely := _state_dir_in(path, _salvage_state_dir(path))):
+            return likely
+        raise
+
+
+def _state_dir_in(path: str, document: dict[str, Any]) -> str:
+    configured = document.get("state_dir")
+    try:
+        expanded = expand(configured, os.environ) if isinstance(configured, str) else None
     except ValueError as error:
         raise ConfigError(path, [f"state_dir: {error}"]) from None
-    except ConfigError:
-        usual = state_dir_of(folder, None)
-        if os.path.isdir(usual):
-            return usual
-        raise
+    return state_dir_of(folder_of(path), expanded)
+
+
+def _salvage_state_dir(path: str) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            line = re.search(r"(?m)^[ \t]*state_dir\b.*", file.read(MAX_FILE_BYTES))
+        return tomllib.loads(line[0]) if line else {}
+    except (OSError, tomllib.TOMLDecodeError):
+        return {}

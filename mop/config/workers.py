@@ -1,5 +1,6 @@
 """One worker's table, and its merging with the class attributes of its target."""
 
+import json
 import os
 import re
 import shutil
@@ -49,6 +50,7 @@ _PROBES: dict[str, Parser] = {
     "command": values.command,
 }
 _SCHEDULES = ("cron", "interval")
+_JOB, _SERVICE = "mop.builtins.command:Job", "mop.builtins.command:Service"
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,25 @@ class WorkerConfig:
     name: str
     target: str
     options: dict[str, Any] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    settings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     env: dict[str, str] = field(default_factory=dict, repr=False)
     stop_signal: int = signal.SIGTERM
     tier: Tier = Tier.USER
     listen: tuple[str, int] | None = None
     wraps: str | None = None
+    _settings_text: str = field(init=False, repr=False)
+    """Compared in their place, since 1 equals true, and nan equals nothing."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_settings_text", json.dumps(self.settings, sort_keys=True, default=repr))
+
+    @property
+    def runs_program_each_cycle(self) -> bool:
+        return self.target == _JOB
+
+    @property
+    def starts_unproven(self) -> bool:
+        return self.target == _SERVICE and not self.settings["probe"]
 
     @property
     def built_in(self) -> bool:
@@ -127,7 +142,7 @@ def read_worker(reader: Reader, name: str, table: object, hints: dict[str, str])
     env = found.get("env", {})
     if "command" in written:
         settings = _command_settings(reader, path, found, scheduled=bool(written.keys() & _SCHEDULES))
-        target = "mop.builtins.command:" + ("Job" if written.keys() & _SCHEDULES else "Service")
+        target = _JOB if written.keys() & _SCHEDULES else _SERVICE
         number = found.get("stop_signal", signal.SIGTERM)
         return WorkerConfig(name, target, options, settings, stop_signal=number)
     for key in ("probe", "stop_signal"):

@@ -55,6 +55,7 @@ class Replica:
         self.call: Call | None = None
         self.health = Health()
         self.next_cycle: float | None = None
+        self._again = False
         self.cause: Cause | None = None
         """Why it is being replaced, until its replacement has started."""
         self._backoff = Backoff(surroundings.random)
@@ -66,7 +67,8 @@ class Replica:
         self.call, self.health = None, Health()
         self.event: Call | None = None
         self._cycles = 0
-        self._alive = self._killed = self._signalled = self._check_due = self._asked_aside = False
+        self._alive = self._killed = self._signalled = False
+        self._check_due = self._asked_aside = self._verdict_owed = False
 
     # What others may ask
 
@@ -80,7 +82,7 @@ class Replica:
 
     @property
     def may_cycle(self) -> bool:
-        return self.policy.scheduled and not self._around.draining
+        return (self.policy.scheduled or self._again) and not self._around.draining
 
     @property
     def state(self) -> str:
@@ -184,6 +186,7 @@ class Replica:
 
     def cycle_ended(self, now: float, again: bool) -> None:
         """Comes just before `call_ended`."""
+        self._again = again
         if again or self.policy.cron is None:
             self.next_cycle = now if again else now + self.policy.interval
 
@@ -191,6 +194,9 @@ class Replica:
         self.call = None
         if self.phase is Phase.RUNNING and not self._signalled:
             self._deadline = None
+            if self._verdict_owed:
+                self._verdict_owed = False
+                self.health.ask(now)
             self.health.sign_of_life(now)
             self._check_due = self.health.silent_since is not None
             if self._recycle(now, memory):
@@ -200,10 +206,14 @@ class Replica:
     def check_answered(self, now: float, healthy: bool | None, detail: str, *, aside: bool) -> None:
         if aside:
             self._asked_aside = False
+            if healthy is None and (self.call is None or self.call.is_check):
+                return  # the call has ended, so the main thread has been asked
         else:
             self.call = None
         if self.phase is Phase.RUNNING:
             self._check_due = False
+            if self.health.silent_since is not None:
+                self._verdict_owed = healthy is None
             self.health.answer(True if self.policy.built_in else healthy, detail)
             if self._weigh_health(now, Reason.UNHEALTHY):
                 return
@@ -317,7 +327,7 @@ class Replica:
         self._backoff.healthy(now)
         # A recycled replica keeps its schedule, or max_cycles = 1 would run cycles back to back.
         if not (cause and cause.reason is Reason.RECYCLED):
-            self.next_cycle = None if self.policy.cron else now
+            self.next_cycle, self._again = None if self.policy.cron else now, False
         self._do(Do.REPORT_START, cause)
         self._continue(now)
 

@@ -82,6 +82,9 @@ class Crew:
             for driver in self.drivers():
                 if str(driver.origin) == name:
                     return [driver]
+            if (whole := name.rpartition(".")[0]) in self.application.groups:
+                count = len(self.group(whole).replicas)
+                raise NotFound(f"there is no replica {name}; {whole} has {count}, numbered from 0")
         return self.drivers(name)
 
     def group(self, worker: str) -> Group:

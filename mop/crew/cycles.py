@@ -92,6 +92,8 @@ class Cycles:
 
     def _ended(self, driver: Driver, slot: int | None, reply: calls.Done | calls.Failed) -> None:
         error = None
+        if driver.process and self._crew.config.workers[driver.name].runs_program_each_cycle:
+            driver.process.finish_line()
         if isinstance(reply, calls.Failed):
             error, driver.history.last_traceback = reply.error, reply.traceback
         driver.history.count_cycle(time.time(), reply.seconds, error)

@@ -40,7 +40,9 @@ class Driver:
         self.incarnation = 0
         self._program_pid: int | None = None
         self._turn = 0
-        self._was_running = self._killed = self.began_too_large = False
+        self._was_running = self._killed = False
+        self.memory_excused = 0
+        """Up to this size it is not replaced while idle, or one that starts too large would never rest."""
         self._pause = self._loop.timer(self.feed)
         self._timer = self._loop.timer(lambda: replica.on_time(self._loop.now))
 
@@ -128,9 +130,10 @@ class Driver:
         if self.history.first_started is None:
             self.history.first_started = self._loop.now
         self.vitals.begin(self.pid, self._loop.now)
-        self.began_too_large = self.memory_to_watch() > (self.replica.policy.max_memory or 0)
-        if self.began_too_large:
-            message = "it is over max_memory as soon as it has started, so it is replaced after every call"
+        size, self.memory_excused = self.memory_to_watch(), 0
+        if size > (self.replica.policy.max_memory or 0):
+            self.memory_excused = size * 5 // 4
+            message = "it starts over max_memory, so it is replaced after every call, or once it has grown"
             self.report.event(logging.WARNING, "worker_too_large", message)
         if self.process:
             self.process.catch_up()

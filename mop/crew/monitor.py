@@ -46,8 +46,8 @@ class Monitor:
             return
         driver.vitals.sample_cpu(driver.pid, now)
         computing = replica.health.silent_since is not None and driver.vitals.computed_since_watched(pid)
-        memory = 0 if driver.began_too_large else driver.memory_to_watch()
-        replica.health_round(now, computing=computing, memory=memory)
+        memory = driver.memory_to_watch()
+        replica.health_round(now, computing=computing, memory=memory if memory > driver.memory_excused else 0)
         call = overdue_call(driver, now)
         if call and self._flagged.get(driver) is not call:
             self._flagged[driver] = call

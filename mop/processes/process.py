@@ -95,6 +95,10 @@ class WorkerProcess:
         if self._output:
             self._output.catch_up()
 
+    def finish_line(self) -> None:
+        if self._output:
+            self._output.finish()
+
     def abandon(self) -> None:
         self._loop.soon(lambda: self._end("could not be killed"))
 
@@ -182,8 +186,7 @@ class WorkerProcess:
             return
         self._close_lanes()
         self._exited, self.pid = True, None
-        if self._output:
-            self._output.finish()
+        self.finish_line()
         self._deliver_stacks("")
         self._listener.on_exit(how, status, stacks)
 

@@ -26,12 +26,21 @@ class Changes:
         crew.on_change.append(self.advance)
 
     def begin(
-        self, worker: str, steps: Steps, done: Callable[[Any], None], failed: Callable[[Error], None]
+        self,
+        worker: str,
+        steps: Steps,
+        done: Callable[[Any], None],
+        failed: Callable[[Error], None],
+        *,
+        at_once: bool = False,
     ) -> None:
+        """With `at_once`, what it does before its first wait is done now, ahead of its turn."""
         waiting = self._waiting.setdefault(worker, deque())
         if len(waiting) >= MAX_WAITING_CHANGES:
             raise Unavailable("too many changes are waiting")
-        waiting.append(_Change(steps, done, failed))
+        change = _Change(steps, done, failed)
+        if not at_once or self._is_waiting(change):
+            waiting.append(change)
         self._crew.loop.soon(self.advance)
 
     def advance(self) -> None:

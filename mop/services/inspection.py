@@ -47,6 +47,7 @@ class Inspection:
             "uptime_seconds": round(self._loop.now - self._began, 3),
             "log_lines_dropped": self._journal.sink.dropped_lines,
             **{key: value for detail in self.details for key, value in detail().items()},
+            "without_replicas": [name for name, group in application.groups.items() if not group.replicas],
             "workers": [self._entry(driver) for driver in self._crew.drivers()],
         }
 

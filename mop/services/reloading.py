@@ -152,10 +152,11 @@ class Reloading:
             application.add(self._crew.loop.now, name, replace(policy, replicas=0))
         group = application.groups[name]
         running = [replica for replica in group.replicas[: policy.replicas] if replica.wanted]
-        group.stopped = False
+        group.stopped, size = False, group.size
         if old and (name in self._halted or _without_replicas(old) != _without_replicas(new)):
             yield from self._steering.replace_each(running, "its table in the file has changed")
-        yield from self._steering.scale(name, policy.replicas)
+        scaled_meanwhile = group.size != size
+        yield from self._steering.scale(name, group.size if scaled_meanwhile else policy.replicas)
         told.append(f"{'updated' if old else 'added'} {name}")
 
 

@@ -23,6 +23,8 @@ from mop.services.waits import Waits
 from worker_runtime.errors import Deadlock, Error, Invalid, Refused, Unavailable
 from worker_runtime.values import decode
 
+_TRIAL_SECONDS = 1.0
+
 
 class Steering:
     def __init__(
@@ -45,6 +47,8 @@ class Steering:
             if replica.wanted:
                 replica.replace(self._crew.loop.now, Cause(Reason.REQUESTED, why))
                 yield from self._until_started(replica)
+                if replica.wanted and self._crew.config.workers[replica.group.name].starts_unproven:
+                    yield from self._while_on_trial(replica)
 
     def stop(self, worker: str) -> Steps:
         group = self._crew.group(worker)
@@ -80,6 +84,9 @@ class Steering:
             raise Invalid(f"{worker} has no replicas; give it some with `mop scale {worker} 1`")
         group.stopped = False
         yield from self.scale(worker, group.size)
+        for replica in list(group.replicas):  # one may have been in backoff all along
+            yield from self._until_started(replica)
+        _refuse_if_stopped(group)
 
     def _restart(self, worker: str, force: bool) -> Steps:
         group = self._crew.group(worker)
@@ -89,31 +96,49 @@ class Steering:
             )
         if group.stopped or not group.size:
             raise Unavailable(f"{worker} is stopped, so there is nothing to restart")
-        return self.replace_each(group.replicas, "a restart was requested")
+
+        def roll() -> Steps:
+            yield from self.replace_each(group.replicas, "a restart was requested")
+            _refuse_if_stopped(group)
+
+        return roll()
 
     def _until_started(self, replica: Replica) -> Steps:
         while replica.phase is not Phase.RUNNING and replica.wanted:
-            if replica.cause and not replica.cause.planned:
-                name = f"{replica.group.name}.{replica.index}"
-                raise Refused(self._crew.journal.secrets.mask(f"halted at {name}: {replica.cause.detail}"))
+            self._halt_if_failed(replica)
             yield
 
-    def _begin(self, worker: str, steps: Steps, caller: Caller | None) -> object:
+    def _while_on_trial(self, replica: Replica) -> Steps:
+        """All that can be known of a program with no probe is that it stays up."""
+        loop = self._crew.loop
+        ends = loop.now + _TRIAL_SECONDS
+        loop.timer(self._changes.advance).set(ends)
+        while replica.wanted and loop.now < ends:
+            yield
+            self._halt_if_failed(replica)
+
+    def _halt_if_failed(self, replica: Replica) -> None:
+        if replica.cause and not replica.cause.planned:
+            name = f"{replica.group.name}.{replica.index}"
+            raise Refused(self._crew.journal.secrets.mask(f"halted at {name}: {replica.cause.detail}"))
+
+    def _begin(self, worker: str, steps: Steps, caller: Caller | None, *, at_once: bool = False) -> object:
         group = self._crew.group(worker)
         if self._application.state is not State.RUNNING and not _has_started(group):
             raise Unavailable(f"{worker} has not started yet")
         asker = caller and self._crew.driver_of(caller.incarnation)
         if caller is None or (asker and asker.name == worker):  # it cannot stop while it waits for the answer
-            self._changes.begin(worker, steps, lambda result: None, self._log_failure)
+            self._changes.begin(worker, steps, lambda result: None, self._log_failure, at_once=at_once)
             return None
         replicas = self._waits.servers_of(worker)
         if not self._waits.begin(caller, math.inf, lambda: [[replica] for replica in replicas]):
             raise Deadlock(f"{worker} cannot stop, since it is waiting on this caller")
-        self._changes.begin(worker, steps, caller.answer, caller.refuse)
+        self._changes.begin(worker, steps, caller.answer, caller.refuse, at_once=at_once)
         return LATER
 
     def _on_request(self, change: Callable[..., Steps], request: tuple[str, ...], caller: Caller) -> object:
-        return self._begin(request[0], change(*request), caller)
+        """These do not wait for a restart, which may be stuck."""
+        return self._begin(request[0], change(*request), caller, at_once=True)
 
     def _on_restart(self, request: requests.Restart, caller: Caller) -> object:
         return self._begin(
@@ -147,6 +172,11 @@ class Steering:
 
     def _shut_down_by_event(self, fields: dict[str, object]) -> None:
         self._application.shut_down("admin.shutdown_request was published")
+
+
+def _refuse_if_stopped(group: Group) -> None:
+    if group.stopped or not group.size:
+        raise Unavailable(f"{group.name} was stopped meanwhile")
 
 
 def _has_started(group: Group) -> bool:

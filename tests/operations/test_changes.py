@@ -4,8 +4,10 @@ import pty
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 from support import PATIENCE, alive, free_port, take_terminal, until
 from support.app import MOP
@@ -49,6 +51,7 @@ def test_stop_start_and_scale_return_when_done_and_count_as_well(app):
 
 def test_a_worker_with_no_replicas_can_be_scaled_up(app):
     app.start('workers.w = { target = "app:W", replicas = 0 }', "def W(): mark('cycle')")
+    assert "w has no replicas" in app.cli("status").stdout
     assert app.cli("scale", "w", 2).returncode == 0
     assert {mark["replica"] for mark in app.wait_for_marks("cycle", 2)} == {0, 1}
 
@@ -245,3 +248,67 @@ def test_a_route_takes_runs_while_its_new_steps_worker_is_added_beside_one_that_
     run = app.client.routes.start("r", "")
     app.open("go")
     assert run.wait(30) == "ab"
+
+
+STUCK = """
+class W(mop.Worker):
+    def initialize(self):
+        mark("initialize")
+        while is_open("stuck") and not self.wait(0.01): pass
+        if is_open("broken"): raise OSError("cannot start")
+"""
+
+
+def test_stop_ends_a_restart_that_is_stuck(app):
+    app.start(TWO, STUCK).open("stuck")
+    with ThreadPoolExecutor() as threads:
+        restart = threads.submit(app.cli, "restart", "w")
+        app.wait_for_marks("initialize", 3, "w")
+        assert app.cli("stop", "w").returncode == 0
+        assert (restart.result().returncode, restart.result().stderr) == (1, "mop: w was stopped meanwhile\n")
+    assert [it["state"] for it in app.replicas("w")] == ["stopped"] * 2
+
+
+def test_a_reload_keeps_a_scale_that_came_after_it(app):
+    app.start(TWO, STUCK).open("stuck")
+    with ThreadPoolExecutor() as threads:
+        reload = threads.submit(app.write(TWO.replace("replicas", "settings.v = 2\nreplicas")).cli, "reload")
+        app.wait_for_marks("initialize", 3, "w")
+        assert app.cli("scale", "w", 1).returncode == 0
+        app.close("stuck")
+        assert reload.result().returncode == 0
+    assert len(app.replicas("w")) == 1
+
+
+def test_start_fails_for_a_worker_that_is_in_backoff(app):
+    app.start(TWO, STUCK).open("broken")
+    assert [app.cli(command, "w").returncode for command in ("restart", "start")] == [1, 1]
+
+
+def test_a_rolling_restart_halts_at_a_program_with_no_probe_that_does_not_stay_up(app):
+    config = 'workers.p = { command = ["sh", "-c", "test ! -e broken.gate && exec sleep 600"], replicas = 2 }'
+    before = pids(app.start(config), "p")
+    until(lambda: all(psutil.Process(pid).name() == "sleep" for pid in before))
+    app.open("broken")
+    result = app.cli("restart", "p")
+    assert (result.returncode, "halted at p.0: exited with code 1" in result.stderr) == (1, True)
+    assert pids(app, "p")[1] == before[1]
+
+
+@pytest.mark.parametrize(("old", "new", "told"), [("1", "true", "updated w"), ("nan", "nan", "nothing")])
+def test_a_reload_compares_settings_as_they_are_written(app, old, new, told):
+    config = 'workers.w = {{ target = "app:Traced", settings.x = {} }}'.format
+    assert told in app.start(config(old), "").write(config(new)).cli("reload").stdout
+
+
+def test_a_triggered_passive_worker_goes_on_while_it_returns_again(app):
+    code = "def W():\n    mark('cycle')\n    return mop.AGAIN if once('a') or once('b') else None"
+    app.start('workers.w = { target = "app:W", passive = true, interval = 0 }', code).cli("trigger", "w")
+    app.wait_for_worker("w", lambda it: it["stats"]["execution_count"] == 3)
+    assert (app.worker("w")["next_run"], app.stop(), len(app.marks("cycle"))) == (None, 0, 3)
+
+
+def test_commands_reach_a_state_dir_that_a_broken_file_names(app):
+    app.start('state_dir = "elsewhere"\n' + TWO, CODE).write('state_dir = "elsewhere"\noops [')
+    assert app.cli("health").returncode == 0
+    assert "there is no replica w.7; w has 2" in app.cli("logs", "w.7").stderr

@@ -139,3 +139,8 @@ def test_a_missing_executable_gives_one_clear_line(app, program, message):
     (line,) = app.text.splitlines()
     assert "workers.p.command" in line
     assert message in line
+
+
+def test_a_runs_last_line_is_logged_with_it_even_without_a_newline(app):
+    app.start('workers.p = { command = ["printf", "all done"], interval = "1h" }')
+    until(lambda: "all done" in app.messages("p"))

@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from itertools import pairwise
 
 import pytest
@@ -295,3 +296,29 @@ def test_a_restart_imports_fresh_code_keeps_its_counts_and_outlasts_a_broken_edi
     app.wait_for_marks("brand new")
     until(lambda: app.worker("w")["stats"]["execution_count"] == 2)
     assert app.status()["state"] == "RUNNING"
+
+
+def test_a_check_that_the_side_thread_cannot_answer_is_asked_again_between_calls(app):
+    code = """
+    class W(mop.Worker):
+        interval = 0
+        def do_work(self): wait_for("asked"); os.remove("asked.gate")
+        def is_healthy(self):
+            if threading.current_thread() is threading.main_thread(): return False
+            threading.Timer(0.05, lambda: open("asked.gate", "w").close()).start()
+            raise RuntimeError("wrong thread")
+    """
+    app.start(ONE + "stop_timeout = 0.3", code, checks=0.4)
+    assert app.wait_for_restart("w")["last_restart"]["reason"] == "unhealthy"
+
+
+def test_a_restart_sees_an_edit_of_the_same_length_in_the_same_second(app):
+    code = "class W(mop.Worker):\n    def start(self): mark('start', edition={})".format
+    source = app.write(ONE, code(1)).folder / "app.py"
+    app.start(env={"PYTHONDONTWRITEBYTECODE": ""})
+    second = (time.time() + 600,) * 2  # so that it stays this second, however long a restart takes
+    for edition in (2, 3):
+        app.write_code(code(edition))
+        os.utime(source, second)
+        app.client.restart("w")
+    assert [mark["edition"] for mark in app.marks("start")] == [1, 2, 3]

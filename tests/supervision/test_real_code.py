@@ -174,3 +174,13 @@ def test_the_fork_server_may_die_while_a_new_mop_waits_for_the_last_ones_workers
     until(lambda: not app.tree())
     app.open("go")
     app.wait_for_state("RUNNING")
+
+
+def test_a_worker_that_starts_too_large_is_still_replaced_once_it_grows_between_calls(app):
+    code = """
+    class W(mop.Worker):
+        def start(self): threading.Thread(target=self.leak, daemon=True).start()
+        def leak(self): wait_for("go"); self.kept = once("leak") and b"x" * 50_000_000
+    """
+    app.start(ONE + 'max_memory = "2MB"', code, checks=0.1).open("go")
+    assert app.wait_for_restart("w")["last_restart"]["reason"] == "recycled"
