@@ -58,7 +58,6 @@ class Context:
         self.state_dir, self.incarnation = state_dir, incarnation
         self.settings: dict[str, Any] = {}
         self.options: dict[str, Any] = {}
-        self.state_dir = state_dir
         self.stopping = Flag()
         self.runner = Runner(self.log)
         self.transport: Transport = Connection(state_dir, incarnation, self.runner.hook_awaits_this_task)

@@ -33,7 +33,10 @@ def start(target: Callable[..., None], *arguments: Any) -> int:
     """Returns its pid. It is not daemonic, so that it may have children of its own."""
     preloaded = {name: sys.modules.get(name) for name in _OWN_COPY}
 
+    stdin, sys.stdin = sys.stdin, None  # it is /dev/null already, and would be opened again
+
     def run() -> None:
+        sys.stdin = stdin
         for name, module in preloaded.items():
             del sys.modules[name]
             if module:

@@ -11,7 +11,7 @@ import traceback
 from setproctitle import getproctitle
 
 from ipc.wire import unpack_plain
-from worker_runtime import heap, keeper, linux, loader, signals
+from worker_runtime import heap, keeper, linux, loader, output, signals
 
 DESCRIPTORS_PER_REQUEST = 6
 
@@ -31,6 +31,7 @@ def main(parent: int, requests_fd: int) -> None:
     else:
         loader.preload_now(preload)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps keepers
+    output.open_streams()
     getproctitle()  # its first use copies the environment, which is better done once
     heap.settle()
     gc.enable()
@@ -47,13 +48,13 @@ def main(parent: int, requests_fd: int) -> None:
 
 def _receive_instructions(requests: socket.socket) -> tuple[int, str, list[str], bool]:
     try:
-        lock, output = socket.recv_fds(requests, 1, 2)[1]
+        lock, log = socket.recv_fds(requests, 1, 2)[1]
     except (ValueError, ConnectionError):  # the parent has no use for it after all
         os._exit(0)
     os.set_inheritable(lock, False)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.close(output)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
     length = int.from_bytes(requests.recv(4, socket.MSG_WAITALL))
     folder, preload, once = unpack_plain(requests.recv(length, socket.MSG_WAITALL))
     return lock, folder, preload, once

@@ -29,8 +29,12 @@ def _line_buffered(descriptor: int) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, "utf-8", errors="backslashreplace", line_buffering=True)
 
 
-def capture(log_level: int) -> None:
+def open_streams() -> None:
+    """Once, in the fork server. Each keeper puts its own pipe under them."""
     sys.stdout, sys.stderr = _line_buffered(1), _line_buffered(2)
+
+
+def capture(log_level: int) -> None:
     logging.root.handlers = [_PipeHandler()]
     logging.root.setLevel(log_level)
 

@@ -1,5 +1,6 @@
 """Turns a fresh fork of the keeper into a worker's process, and ends it."""
 
+import _thread
 import atexit
 import faulthandler
 import logging
@@ -59,8 +60,8 @@ def serve_worker(
     folder = linux.short_path(linux.open_folder(launch.state_dir))
     lifecycle = Replier(lane_path(folder, launch.incarnation))
     leash.write(to_keeper, leash.LISTENING)
-    arguments = (host, checks_aside, to_keeper, dumps)
-    threading.Thread(target=serve_aside, args=arguments, name="mop-health", daemon=True).start()
+    # A threading.Thread would be waited for, and would copy many more of the fork server's pages.
+    _thread.start_new_thread(serve_aside, (host, checks_aside, to_keeper, dumps))
 
     serve_main(host, lifecycle, checks)
     leash.write(to_keeper, leash.FINISHED)
