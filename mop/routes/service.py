@@ -63,6 +63,12 @@ class Routes:
             self._pruned_at = self._crew.loop.now
             self._prune(more=True)
 
+    def finish(self) -> bool:
+        """Returns whether all is stored. The loop then has no further turn in which to tell the waiters."""
+        if stored := self.engine.finish():
+            self._refuse_stranded()
+        return stored
+
     # The engine's listener
 
     def step_ready(self, step: str) -> None:

@@ -82,7 +82,7 @@ def open_services(crew: Crew, folder: StateFolder, closing: ExitStack) -> Servic
         check_folder,
         samples.take,
     ]
-    return Services(Reloading(server, crew, changes, steering).begin, routes.engine.finish)
+    return Services(Reloading(server, crew, changes, steering).begin, routes.finish)
 
 
 def _open_server(crew: Crew, folder: StateFolder, closing: ExitStack) -> ServiceServer:
