@@ -56,9 +56,8 @@ class Step(NamedTuple):
     attempt: int
 
 
-@message
 class Check(NamedTuple):
-    pass
+    """Never sent: a health lane asks with one byte."""
 
 
 @message

@@ -4,7 +4,6 @@ These are plain sockets because a request then costs one wake-up on each side, w
 threads add two more, and because each end learns at once that the other has gone.
 """
 
-import contextlib
 import socket
 import struct
 from collections.abc import Callable
@@ -48,8 +47,10 @@ class Reader:
 class Writer:
     """Never blocks. While `unsent` holds bytes, its owner calls `flush` whenever the socket is writable."""
 
-    def __init__(self, connection: socket.socket, on_backlog: Callable[[bool], None]) -> None:
-        self._send, self._on_backlog = connection.send, on_backlog
+    def __init__(
+        self, connection: socket.socket, on_backlog: Callable[[bool], None], on_lost: Callable[[], None]
+    ) -> None:
+        self._send, self._on_backlog, self._on_lost = connection.send, on_backlog, on_lost
         self.unsent = bytearray()
 
     def write(self, data: bytes) -> int:
@@ -66,7 +67,12 @@ class Writer:
         return len(self.unsent)
 
     def flush(self) -> None:
-        with contextlib.suppress(BlockingIOError):
+        """Calls `on_lost` if the connection has failed."""
+        try:
             del self.unsent[: self._send(self.unsent)]
-        if not self.unsent:
-            self._on_backlog(False)
+            if not self.unsent:
+                self._on_backlog(False)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._on_lost()

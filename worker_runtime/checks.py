@@ -22,13 +22,13 @@ class Checker:
     def __init__(
         self, runner: Runner, log: logging.Logger, hooks: dict[str, Callable[[], Any]], interval: float
     ) -> None:
-        self._runner, self._log, self._hooks, self._interval = runner, log, hooks, interval
+        self._runner, self._log, self.hooks, self._interval = runner, log, hooks, interval
         self._one_at_a_time = threading.Lock()
         self._logged_aside: set[str] = set()
         self._stats: dict[str, Any] = {}
 
     def check(self, *, aside: bool) -> Checked:
-        if not self._hooks:
+        if not self.hooks:
             return WELL
         with self._one_at_a_time:
             if not aside:
@@ -37,13 +37,13 @@ class Checker:
 
     def _call(self, hook: str, aside: bool) -> Any:
         if not aside:
-            return self._runner.call(self._hooks[hook])
+            return self._runner.call(self.hooks[hook])
         # Stats that wait for a lock of the call in progress must not hold up the heartbeat.
-        return self._runner.call_aside(self._hooks[hook], may_block=hook == "is_healthy")
+        return self._runner.call_aside(self.hooks[hook], may_block=hook == "is_healthy")
 
     def _ask_health(self, aside: bool) -> tuple[bool | None, str]:
         try:
-            answer = "is_healthy" not in self._hooks or self._call("is_healthy", aside)
+            answer = "is_healthy" not in self.hooks or self._call("is_healthy", aside)
             return (True, "") if answer else (False, f"is_healthy returned {answer!r:.100}")
         except NoAnswerYet as pending:
             return (False, "is_healthy gave no answer") if pending.stuck_for >= self._interval else (None, "")
@@ -57,7 +57,7 @@ class Checker:
 
     def _ask_stats(self, aside: bool) -> str | None:
         """A hook that fails, or is slow, leaves its last figures in place."""
-        for hook in self._hooks.keys() - {"is_healthy"}:
+        for hook in self.hooks.keys() - {"is_healthy"}:
             try:
                 answer = self._call(hook, aside)
                 text = json.dumps(

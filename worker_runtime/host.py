@@ -28,7 +28,7 @@ class Host:
         self._methods: dict[str, Callable[..., Any]] = {}
         self._checker = Checker(self.runner, here.log, {}, 0)
         self._pump: Pump | None = None
-        self._initialized = self._in_long_call = self._has_checks = False
+        self._initialized = self._in_long_call = False
         # The text names a hook whose failure is logged here; the parent reports the others.
         self._handlers: dict[type, tuple[Callable[[Any], Message], str | None]] = {
             calls.Describe: (self._import, None),
@@ -67,7 +67,7 @@ class Host:
         return self._handlers[type(request)][0](request)
 
     def check(self) -> Message:
-        return self.handle(calls.Check()) if self._has_checks else checks.WELL
+        return self.handle(calls.Check()) if self._checker.hooks else checks.WELL
 
     def check_aside(self) -> calls.Checked:
         # If the call has ended since the parent asked, the main thread is about to be asked.
@@ -122,7 +122,6 @@ class Host:
         hooks = {name: self._method(name) for name in checks.HOOKS[:2] if loader.overrides(self._kind, name)}
         if isinstance(worker, EventWorker):
             hooks["get_backlog"] = self._method("get_backlog")
-        self._has_checks = bool(hooks)
         self._checker = Checker(self.runner, self.context.log, hooks, self.context.options["health_interval"])
         self.runner.call(self._method("initialize"))
         self._initialized = True

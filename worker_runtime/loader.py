@@ -159,9 +159,8 @@ def _is_misspelt_do_work(kind: type[Worker], name: str) -> bool:
     if overrides(kind, "do_work") or name.startswith("_") or name in vars(Worker):
         return False
     if name in _OTHER_TOOLS_NAMES:
-        return not any(overrides(kind, hook) for hook in (*HOOKS, *_EVENT_HOOKS)) and not marks.all_marks(
-            kind
-        )
+        has_a_hook = any(overrides(kind, hook) for hook in (*HOOKS, *_EVENT_HOOKS))
+        return not has_a_hook and not marks.all_marks(kind)
     return bool(difflib.get_close_matches(name.lower(), ["do_work"], cutoff=0.85))
 
 

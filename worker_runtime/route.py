@@ -18,6 +18,11 @@ def check_name(what: str, name: object) -> str:
     return name
 
 
+def check_mode(mode: object) -> None:
+    if mode not in MODES:
+        raise Invalid(f"mode must be sync, async or detached, not {mode!r}")
+
+
 class Route:
     """A chain of steps. Each method adds to the route and returns it."""
 
@@ -43,7 +48,6 @@ class Route:
         return [self.name, items]
 
     def _add(self, kind: str, what: "str | Route", mode: str) -> Self:
-        if mode not in MODES:
-            raise Invalid(f"mode must be sync, async or detached, not {mode!r}")
+        check_mode(mode)
         self._items.append((kind, what, mode))
         return self

@@ -102,11 +102,12 @@ def state_dir_of(folder: str, configured: str | None) -> str:
 def find_state_dir(path: str) -> str:
     """Reads that one key, so that commands work without the application's variables and after a bad edit."""
     try:
-        return _state_dir_in(path, read(path))
+        document = read(path)
     except ConfigError:
         if os.path.isdir(likely := _state_dir_in(path, _salvage_state_dir(path))):
             return likely
         raise
+    return _state_dir_in(path, document)
 
 
 def _state_dir_in(path: str, document: dict[str, Any]) -> str:

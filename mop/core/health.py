@@ -31,6 +31,7 @@ class Health:
     silent_since: float | None = None
     """Set while a check is unanswered."""
     _missed: bool = False
+    _verdict_owed: bool = False
 
     def ask(self, now: float) -> None:
         if self.silent_since is None:
@@ -40,15 +41,17 @@ class Health:
         """With no verdict, an answer still ends a run of missed heartbeats."""
         if self.silent_since is None:
             return  # both lanes answered one check
+        self._verdict_owed = healthy is None
         if healthy is False:
             self.failures, self.detail = self.failures + 1, detail
         elif healthy or self._missed:
             self.failures, self.detail = 0, ""
         self.silent_since, self.busy, self._missed = None, False, False
 
-    def sign_of_life(self, now: float) -> None:
-        if self.silent_since is not None:
-            self.silent_since = now
+    def call_ended(self, now: float) -> None:
+        """That is a sign of life, and the chance to get a verdict that the side thread could not give."""
+        if self.silent_since is not None or self._verdict_owed:
+            self.silent_since, self._verdict_owed = now, False
 
     def judge_silence(self, now: float, *, computing: bool, timed_call: bool, busy_timeout: float) -> None:
         assert self.silent_since is not None

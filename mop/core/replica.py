@@ -67,8 +67,7 @@ class Replica:
         self.call, self.health = None, Health()
         self.event: Call | None = None
         self._cycles = 0
-        self._alive = self._killed = self._signalled = False
-        self._check_due = self._asked_aside = self._verdict_owed = False
+        self._alive = self._killed = self._signalled = self._check_due = self._asked_aside = False
 
     # What others may ask
 
@@ -194,10 +193,7 @@ class Replica:
         self.call = None
         if self.phase is Phase.RUNNING and not self._signalled:
             self._deadline = None
-            if self._verdict_owed:
-                self._verdict_owed = False
-                self.health.ask(now)
-            self.health.sign_of_life(now)
+            self.health.call_ended(now)
             self._check_due = self.health.silent_since is not None
             if self._recycle(now, memory):
                 return
@@ -212,8 +208,6 @@ class Replica:
             self.call = None
         if self.phase is Phase.RUNNING:
             self._check_due = False
-            if self.health.silent_since is not None:
-                self._verdict_owed = healthy is None
             self.health.answer(True if self.policy.built_in else healthy, detail)
             if self._weigh_health(now, Reason.UNHEALTHY):
                 return

@@ -6,7 +6,7 @@ from typing import Any
 
 from mop.routes.model import Hop
 from worker_runtime.errors import Invalid, NotFound
-from worker_runtime.route import MODES, check_name
+from worker_runtime.route import check_mode, check_name
 
 MOST_STEPS = 1000
 MOST_LEVELS = 20
@@ -52,8 +52,7 @@ class _Planner:
         seen: Counter[str] = Counter()
         only_sync_so_far = True
         for kind, what, mode in items:
-            if mode not in MODES:
-                raise Invalid(f"mode must be sync, async or detached, not {mode!r}")
+            check_mode(mode)
             name, inner = _resolve(what, self._known) if kind == "route" else (check_name("step", what), None)
             seen[name] += 1
             hop_id = prefix + name + (f"#{seen[name]}" if seen[name] > 1 else "")

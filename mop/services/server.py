@@ -28,10 +28,8 @@ class _Peer:
     ) -> None:
         self._loop, self._connection, self._serve = loop, connection, serve
         connection.setblocking(False)
-        self._reader, self._writer = (
-            Reader(connection, MAX_REQUEST_BYTES),
-            Writer(connection, self._on_backlog),
-        )
+        self._reader = Reader(connection, MAX_REQUEST_BYTES)
+        self._writer = Writer(connection, self._on_backlog, self._close)
         self.gone = False
         self._on_backlog(False)
 
@@ -44,14 +42,8 @@ class _Peer:
 
     def _on_backlog(self, waiting: bool) -> None:
         """A client that does not read its answers is not heard meanwhile."""
-        callback = self._flush if waiting else self._read
+        callback = self._writer.flush if waiting else self._read
         self._loop.watch(self._connection.fileno(), callback, read=not waiting, write=waiting)
-
-    def _flush(self) -> None:
-        try:
-            self._writer.flush()
-        except OSError:
-            self._close()
 
     def _read(self) -> None:
         try:

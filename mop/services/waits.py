@@ -37,17 +37,9 @@ class Waits:
         driver = self._crew.driver_of(caller.incarnation)
         if driver is None:
             return True
-        now, replica = time.monotonic(), driver.replica
-        self._waits[replica] = [*self._waits.get(replica, ()), _Wait(caller, replica.call, deadline, needs)]
-        self._waits = {
-            waiter: current[-_MOST_AT_ONCE:]
-            for waiter, waits in self._waits.items()
-            if (
-                current := [
-                    it for it in waits if it.caller.waiting and it.deadline > now and it.during is waiter.call
-                ]
-            )
-        }
+        replica = driver.replica
+        self._waits.setdefault(replica, []).append(_Wait(caller, replica.call, deadline, needs))
+        self._forget_ended()
         all_needs = {
             waiter: [one for it in waits for one in it.needs()] for waiter, waits in self._waits.items()
         }
@@ -58,3 +50,14 @@ class Waits:
             self._waits[replica].pop()
             return False
         return True
+
+    def _forget_ended(self) -> None:
+        now = time.monotonic()
+        for waiter, waits in list(self._waits.items()):
+            current = [
+                it for it in waits if it.caller.waiting and it.deadline > now and it.during is waiter.call
+            ]
+            if current:
+                self._waits[waiter] = current[-_MOST_AT_ONCE:]
+            else:
+                del self._waits[waiter]

@@ -25,7 +25,7 @@ class _SharedLine(Line):
     def __init__(self, state_dir: str) -> None:
         super().__init__(state_dir)
         self.socket.setblocking(False)
-        self._writer = Writer(self.socket, self._on_backlog)
+        self._writer = Writer(self.socket, self._on_backlog, self.end)
         self.waiting: dict[int, asyncio.Future[tuple[str | None, Any]]] = {}
         asyncio.get_running_loop().add_reader(self.socket, self._read)
 
@@ -39,13 +39,7 @@ class _SharedLine(Line):
 
     def _on_backlog(self, waiting: bool) -> None:
         loop = asyncio.get_running_loop()
-        loop.add_writer(self.socket, self._flush) if waiting else loop.remove_writer(self.socket)
-
-    def _flush(self) -> None:
-        try:
-            self._writer.flush()
-        except OSError:
-            self.end()
+        loop.add_writer(self.socket, self._writer.flush) if waiting else loop.remove_writer(self.socket)
 
     def _read(self) -> None:
         try:
