@@ -32,6 +32,7 @@ class Asker:
 class Answerer:
     def __init__(self, descriptor: int, check: Callable[[], Message]) -> None:
         self.socket, self._check = socket.socket(fileno=descriptor), check
+        self.socket.setblocking(True)  # whatever default timeout a worker has set
         self._last: Message = ()
         self._packed = b""
 

@@ -59,6 +59,7 @@ class Keeper:
         workers_leash.close()
         for descriptor in (dump_writer, *for_worker):
             os.close(descriptor)
+        self._stacks = stacks.Collector(self._worker, self._dumps, self._leash)
         link.send(messages.Forked(os.getpid(), self._worker))
         process.set_title("mop-keeper", launch)
 
@@ -69,6 +70,7 @@ class Keeper:
         self._readers: dict[int, Callable[[], None]] = {
             link.fileno(): self._read_link,
             self._leash.fileno(): self._read_leash,
+            self._dumps: self._read_dumps,
             self._wakeups: lambda: self._discard(self._wakeups),
         }
 
@@ -91,7 +93,7 @@ class Keeper:
         self._signalled.difference_update(ended)
         if not self._worker_exited and self._worker in ended:
             self._worker_exited = True
-            self._link.send(messages.Exited(ended[self._worker], stacks.of_crash(self._dumps)))
+            self._link.send(messages.Exited(ended[self._worker], self._stacks.of_crash()))
             if any_left:
                 self._signal_descendants(list(linux.descendants(os.getpid())))
         elif self._worker_exited and ended and any_left:
@@ -111,7 +113,7 @@ class Keeper:
                 case messages.KillAll():
                     self._kill_at = 0.0
                 case messages.DumpStacks():
-                    text = "" if self._worker_exited else self._capture_stacks()
+                    text = self._stacks.capture() if self._listening and not self._worker_exited else ""
                     self._link.send(messages.Stacks(text))
 
     def _read_leash(self) -> None:
@@ -128,8 +130,9 @@ class Keeper:
         if leash.FINISHED in notes:
             self._signal_descendants(list(linux.descendants(os.getpid())))
 
-    def _capture_stacks(self) -> str:
-        return stacks.capture(self._worker, self._dumps, lambda: leash.write(self._leash, leash.DUMP_TASKS))
+    def _read_dumps(self) -> None:
+        if not self._stacks.read():
+            del self._readers[self._dumps]
 
     def _discard(self, descriptor: int) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -1,5 +1,6 @@
-"""The two loops of a worker: the main thread's, and that of a side thread for checks during a long call."""
+"""A worker's loops: the main thread's, and those of side threads for the keeper's notes and for checks."""
 
+import _thread
 import os
 import select
 import socket
@@ -41,21 +42,28 @@ def _serve_calls(host: Host, lane: Replier) -> bool:
 
 
 def serve_aside(host: Host, checks: int, to_keeper: socket.socket, dumps: int) -> None:
-    health, poller = Answerer(checks, host.check_aside), select.poll()
+    """Runs no user code, so that only a held GIL keeps it from answering the keeper."""
+    poller = select.poll()
     poller.register(to_keeper, select.POLLIN)
     poller.register(checks, select.POLLIN)
+    while True:
+        if to_keeper.fileno() not in dict(poller.poll()):
+            poller.unregister(checks)  # the first check during a long call; many workers never get one
+            _thread.start_new_thread(check_aside_for_ever, (host, checks))
+            continue
+        notes = leash.read(to_keeper)
+        if leash.DUMP_STACKS in notes:
+            stacks.write(host.runner.loop, dumps)
+        if leash.STOPPING in notes:
+            host.context.stopping.set()
+        if not notes:
+            return
+
+
+def check_aside_for_ever(host: Host, checks: int) -> None:
+    health = Answerer(checks, host.check_aside)
     try:
-        while True:
-            if to_keeper.fileno() not in dict(poller.poll()):
-                if not health.answer():
-                    poller.unregister(checks)
-                continue
-            notes = leash.read(to_keeper)
-            if leash.DUMP_TASKS in notes:
-                stacks.write_tasks(host.runner.loop, dumps)
-            if leash.STOPPING in notes:
-                host.context.stopping.set()
-            if not notes:
-                return
+        while health.answer():
+            pass
     except SystemExit as request_to_exit:
         output.exit_because(host.context.log, request_to_exit)

@@ -4,7 +4,7 @@ import contextlib
 import socket
 
 LISTENING, FINISHED = 200, 201  # from the worker
-STOPPING, DUMP_TASKS = 202, 203  # from the keeper
+STOPPING, DUMP_STACKS = 202, 203  # from the keeper
 
 
 def write(leash: socket.socket, note: int) -> None:

@@ -26,6 +26,10 @@ class ThreadActivity(NamedTuple):
     cpu_seconds: float
     voluntary_switches: int
 
+    def since(self, earlier: "ThreadActivity | None") -> "ThreadActivity":
+        _, cpu, switches = earlier or (False, 0.0, 0)
+        return ThreadActivity(self.runnable, self.cpu_seconds - cpu, self.voluntary_switches - switches)
+
 
 def _set(option: int, value: int) -> None:
     if _prctl(option, value, 0, 0, 0):
@@ -56,6 +60,10 @@ def fork_without_hooks() -> int:
 def allocate(size: int) -> int:
     """The address of memory from the C heap, which is never freed."""
     return int(_malloc(size))
+
+
+def write_keeping_the_gil(descriptor: int, data: bytes) -> None:
+    _libc.write(descriptor, data, ctypes.c_size_t(len(data)))
 
 
 def die_by_signal(number: int) -> None:
@@ -146,14 +154,16 @@ def resident_bytes(pid: int) -> int:
     return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
 
 
-def thread_activity(pid: int) -> dict[str, ThreadActivity]:
+def thread_activity(pid: int) -> dict[int, ThreadActivity]:
+    """By thread id, the main thread first."""
     threads = {}
     for thread in _threads(pid):
         status, schedule = _read(f"{thread}/status"), _read(f"{thread}/schedstat").split()
         switches = status.partition(b"\nvoluntary_ctxt_switches:")[2].split()
         if switches:
             cpu = int(schedule[0]) / 1e9 if schedule else 0.0
-            threads[thread] = ThreadActivity(b"\nState:\tR" in status, cpu, int(switches[0]))
+            activity = ThreadActivity(b"\nState:\tR" in status, cpu, int(switches[0]))
+            threads[int(os.path.basename(thread))] = activity
     return threads
 
 

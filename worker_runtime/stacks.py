@@ -1,124 +1,119 @@
-"""Python stacks of a worker, taken by a signal handler that needs no GIL, and made readable."""
+"""Takes a worker's Python stacks.
 
-import linecache
+A signal handler can dump them without the GIL, but it crashes the process if a thread calls or returns
+meanwhile. So the worker's side thread is asked first, and the signal is for when no Python code can run.
+"""
+
+import faulthandler
 import os
-import re
 import select
-import selectors
 import signal
+import socket
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
-import ipc
-from worker_runtime import linux, signals
+from worker_runtime import leash, linux, signals, stack_text
 
-_PATIENCE = 1.0
-_MAX_BYTES = 64 * 1024
-_RUNTIME, _WIRE = os.path.dirname(__file__), os.path.dirname(ipc.__file__)
-# faulthandler writes the main thread last, and this is that thread's outermost frame.
-_END = b'"<string>", line 1 in <module>\n'
+_WINDOW = 0.1
+_TURN = 0.004  # a thread that runs Python keeps a contested GIL for 5 ms
+_LONGEST_WAIT_FOR_A_TURN = 3.0
+_TIME_TO_WRITE = 1.0
+_MAX_DUMP_BYTES = 2 * 1024 * 1024
 _MOST_TASKS = 50
-_WRAPPER, _OF_A_PROGRAM = (
-    b"/mop/builtins/command.py",
-    "It runs another program, which has no Python stacks here.",
-)
-_RUNTIME_LOOPS = ("serve_worker", "serve_aside", "pump_events", "report_counts", "answer_aside")
-_IDLE = "Main thread: idle, in none of the worker's code."
-_IN_EVENT_LOOP = "Main thread: waiting in the event loop."
-_Frame = tuple[str, int, str]
-_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_CRASH = b"Fatal Python error"
+# faulthandler writes the main thread last, and this is that thread's outermost frame.
+_END_OF_THREADS = b'"<string>", line 1 in <module>\n'
+_START_OF_ANSWER, _START_OF_TASKS, _END_OF_ANSWER = b"\1", b"\2", b"\3"  # faulthandler escapes these
 
 
-def _waiting(dumps: int) -> bytes:
-    return os.read(dumps, 65536) if select.select([dumps], [], [], 0)[0] else b""
-
-
-def of_crash(dumps: int) -> str:
-    """What the worker wrote as a segmentation fault or the like ended it."""
-    return _readable(_waiting(dumps).partition(b"Fatal Python error")[2])
-
-
-def capture(pid: int, dumps: int, ask_for_tasks: Callable[[], None]) -> str:
-    _waiting(dumps)  # the rest of a dump that came late
-    frozen = linux.is_stopped(pid)
-    signals.send([pid], linux.STACK_SIGNAL, signal.SIGCONT)
-    dump = _read_until(dumps, _END)
-    text = _OF_A_PROGRAM if _WRAPPER in dump else _readable(dump)
-    if _IN_EVENT_LOOP in text:  # a coroutine that waits is on no thread's stack
-        ask_for_tasks()
-        tasks = _read_until(dumps, b"\0").rstrip(b"\0").decode("ascii", "replace").split("\n\n")
-        text = "\n".join([text, *(_format("Task", _frames(task)) for task in tasks if _frames(task))])
-    if frozen:
-        signals.send([pid], signal.SIGSTOP)
-        text = f"The process was stopped by a signal such as SIGSTOP.\n{text}"
-    return text[:_MAX_BYTES]
-
-
-def write_tasks(loop: Any, dumps: int) -> None:
-    """The worker's side: where each asyncio task waits, in faulthandler's form."""
+def write(loop: Any, dumps: int) -> None:
+    """The worker's side: every thread, then where each asyncio task waits, all in faulthandler's form."""
+    linux.write_keeping_the_gil(dumps, _START_OF_ANSWER)  # among busy threads, another turn is long in coming
+    faulthandler.dump_traceback(dumps)
     tasks = []
     for task in list(sys.modules["asyncio"].all_tasks(loop) if loop else ())[:_MOST_TASKS]:
         lines, coroutine = [], task.get_coro()
         while frame := getattr(coroutine, "cr_frame", None):
             code, coroutine = frame.f_code, coroutine.cr_await
-            if not code.co_filename.startswith(_RUNTIME):
+            if not code.co_filename.startswith(stack_text.RUNTIME):
                 lines.append(f'  File "{code.co_filename}", line {frame.f_lineno} in {code.co_name}')
         tasks.append("\n".join(reversed(lines)))
-    os.write(dumps, "\n\n".join(tasks).encode("ascii", "backslashreplace")[: _MAX_BYTES // 2] + b"\0")
+    text = "\n\n".join(tasks).encode("ascii", "backslashreplace")[: stack_text.MAX_BYTES // 2]
+    os.write(dumps, _START_OF_TASKS + text + _END_OF_ANSWER)
 
 
-def _read_until(dumps: int, end: bytes) -> bytes:
-    dump, deadline = b"", time.monotonic() + _PATIENCE
-    while not dump.endswith(end) and select.select([dumps], [], [], max(0, deadline - time.monotonic()))[0]:
-        if not (data := os.read(dumps, 65536)):
-            break
-        dump += data
-    return dump
+class Collector:
+    """The keeper's side."""
+
+    def __init__(self, worker: int, dumps: int, to_worker: socket.socket) -> None:
+        self._worker, self._dumps, self._to_worker = worker, dumps, to_worker
+        self._dump = bytearray()
+
+    def read(self, patience: float = 0) -> bool:
+        """Call whenever the pipe is readable: a dump that fills it blocks the worker. False at its end."""
+        if not select.select([self._dumps], [], [], patience)[0]:
+            return True
+        data = os.read(self._dumps, 65536)
+        self._dump += data
+        del self._dump[:-_MAX_DUMP_BYTES]
+        return bool(data)
+
+    def of_crash(self) -> str:
+        """What the worker wrote as a segmentation fault or the like ended it."""
+        self.read()
+        return stack_text.of_threads(bytes(self._dump).partition(_CRASH)[2])
+
+    def capture(self) -> str:
+        frozen = linux.is_stopped(self._worker)
+        signals.send([self._worker], signal.SIGCONT)
+        text = stack_text.of_live_worker(*self._ask())
+        if frozen:
+            signals.send([self._worker], signal.SIGSTOP)
+            text = f"The process was stopped by a signal such as SIGSTOP.\n{text}"
+        return text
+
+    def _ask(self) -> tuple[bytes, bytes]:
+        """The threads and the tasks."""
+        self._forget()
+        leash.write(self._to_worker, leash.DUMP_STACKS)
+        give_up = time.monotonic() + _LONGEST_WAIT_FOR_A_TURN
+        after = linux.thread_activity(self._worker)
+        while not self._receive(_START_OF_ANSWER, _END_OF_ANSWER, _WINDOW):
+            before, after = after, linux.thread_activity(self._worker)
+            lately = {thread: now.since(before.get(thread)) for thread, now in after.items()}
+            if time.monotonic() > give_up or not any(map(_may_run_python, lately.values())):
+                computing = (thread for thread, activity in lately.items() if activity.cpu_seconds >= _TURN)
+                return self._dump_by_signal(next(computing, self._worker)), b""
+        answer = bytes(self._dump).partition(_START_OF_ANSWER)[2].partition(_END_OF_ANSWER)[0]
+        threads, _, tasks = answer.partition(_START_OF_TASKS)
+        return threads, tasks
+
+    def _dump_by_signal(self, gil_holder: int) -> bytes:
+        self._forget()
+        # The kernel prefers the thread whose id is given, which then cannot give the GIL up meanwhile.
+        signals.send([gil_holder], linux.STACK_SIGNAL)
+        self._receive(b"", _END_OF_THREADS, _TIME_TO_WRITE)
+        threads, end, _ = bytes(self._dump).partition(_END_OF_THREADS)
+        return threads + end
+
+    def _forget(self) -> None:
+        self.read()
+        if _CRASH not in self._dump:
+            self._dump.clear()
+
+    def _receive(self, start: bytes, end: bytes, patience: float) -> bool:
+        """An end alone may be that of an earlier answer, which came late."""
+        deadline = time.monotonic() + patience
+        while not 0 <= self._dump.find(start) <= self._dump.rfind(end):
+            left = deadline - time.monotonic()
+            if left <= 0 or not self.read(left):
+                return False
+        return True
 
 
-def _frames(thread: str) -> list[_Frame]:
-    """Innermost first."""
-    return [(_unescape(path), int(line), _unescape(name)) for path, line, name in _FRAME.findall(thread)]
-
-
-def _readable(dump: bytes) -> str:
-    threads = filter(None, map(_frames, reversed(dump.decode("ascii", "replace").split("\n\n"))))
-    parts = []
-    for number, frames in enumerate(threads):
-        shown = _without_runtime(frames)
-        if number:
-            parts.append(_format(f"Thread {number}", shown) if shown else "")
-        elif shown and shown[0][0] == selectors.__file__ and "asyncio" in shown[-1][0]:
-            parts.append(_IN_EVENT_LOOP)
-        else:
-            parts.append(_format("Main thread", shown) if shown else _IDLE)
-    return "\n".join(part for part in parts if part)[:_MAX_BYTES]
-
-
-def _format(title: str, frames: list[_Frame]) -> str:
-    lines = [f"{title} (most recent call last):"]
-    for path, line, name in reversed(frames):
-        lines.append(f'  File "{path}", line {line}, in {name}')
-        if source := linecache.getline(path, line).strip():
-            lines.append(f"    {source[:200]}")
-    return "\n".join(lines)
-
-
-def _without_runtime(frames: list[_Frame]) -> list[_Frame]:
-    """Keep a user's own thread whole. Of the runtime's threads, keep what is inside the call to a hook."""
-    ours = [index for index, (path, _, _) in enumerate(frames) if path.startswith(_RUNTIME)]
-    entries = [index for index in ours if frames[index][2] in ("enter_user_code", "run_tasks")]
-    if entries:
-        return frames[: entries[0]]
-    inside = frames[: ours[0]] if ours and frames[ours[0]][2] == "serve_main" else []
-    if inside and not inside[-1][0].startswith(_WIRE):
-        return inside  # a signal handler, between calls
-    if any(frames[index][2] in _RUNTIME_LOOPS for index in ours):
-        return []
-    return frames
-
-
-def _unescape(text: str) -> str:
-    return re.sub(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8}))", lambda found: chr(int(found[0][2:], 16)), text)
+def _may_run_python(lately: linux.ThreadActivity) -> bool:
+    computed = lately.cpu_seconds >= _TURN
+    if lately.voluntary_switches:  # it waits for the GIL, unless it has had a turn or is having one
+        return computed or lately.runnable
+    return lately.runnable and not computed  # it has not had the CPU to show what it does

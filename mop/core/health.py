@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-Activity = Mapping[str, tuple[bool, float, int]]
+Activity = Mapping[int, tuple[bool, float, int]]
 """For each thread: whether it is runnable, its CPU seconds, and its voluntary context switches."""
 
 _CPU_PER_SWITCH = 0.001

@@ -75,7 +75,7 @@ def test_a_busy_timeout_of_zero_counts_every_silence():
     ],
 )
 def test_a_silent_thread_is_judged_by_its_context_switches(after, computing):
-    assert is_computing({"1": (False, 1.0, 10)}, {"1": after}) == computing
+    assert is_computing({1: (False, 1.0, 10)}, {1: after}) == computing
 
 
 def test_ties_in_stop_priority_go_by_descending_start_priority_and_admin_wraps_all():
