@@ -71,7 +71,7 @@ class Supervisor:
         )
         self._began = time.monotonic()
         self._first_signal: float | None = None
-        self._folder = StateFolder(config.state_dir)
+        self._folder = StateFolder(config.state_dir, config.path)
         self._nursery = Nursery(self._loop, config, self._folder, journal, early)
         self._crew = Crew(self._loop, config, journal, self._nursery, self._announce)
         self._application = self._crew.application

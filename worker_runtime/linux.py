@@ -133,6 +133,17 @@ def descendants(pid: int) -> Iterator[int]:
         yield child
 
 
+def exclusively_locked(name: str) -> Iterator[str]:
+    """The open files of this name, in those of the user's processes that hold an exclusive `flock`."""
+    locks = map(bytes.split, _read("/proc/locks").splitlines())
+    for pid in {int(lock[4]) for lock in locks if lock[1:4] == [b"FLOCK", b"ADVISORY", b"WRITE"]}:
+        with contextlib.suppress(OSError):
+            for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):  # it has been closed since
+                    if os.path.basename(path := os.readlink(f"/proc/{pid}/fd/{descriptor}")) == name:
+                        yield path
+
+
 def command_line(pid: int) -> bytes:
     return _read(f"/proc/{pid}/cmdline")
 

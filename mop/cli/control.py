@@ -1,11 +1,13 @@
 """Commands that change a running instance."""
 
 import contextlib
+import os
 
 import click
 
 from ipc import requests
-from mop.cli.common import Failure, ask, config_option, worker_argument
+from mop.cli.common import MISTAKE, NOT_RUNNING, Failure, ask, config_option, worker_argument
+from mop.config.file import find_state_dir
 
 _LAST_WORDS = 3.0  # bounded, since from another container the pid is someone else's
 
@@ -89,5 +91,14 @@ def reload(config: str) -> None:
 
     Only workers whose tables changed are touched. A file with a mistake changes nothing.
     """
-    told = ask(config, requests.Reload(), timeout=None)
+    from mop.state.folder import in_use_for
+
+    try:
+        told = ask(config, requests.Reload(), timeout=None)
+    except Failure as failure:
+        used = in_use_for(config) if failure.status == NOT_RUNNING else None
+        if used is None or used == os.path.realpath(find_state_dir(config)):
+            raise
+        refusal = f"nothing was changed: state_dir can change only when MOP restarts; it is using {used}"
+        raise Failure(refusal, MISTAKE) from None
     click.echo(f"Reloaded: {'; '.join(told) or 'nothing has changed'}.")

@@ -8,6 +8,17 @@ import stat
 from ipc.stream import SOCKETS_FOLDER
 from worker_runtime import linux
 
+_OWN_LOCK = "mop.lock"
+
+
+def in_use_for(config_path: str) -> str | None:
+    """The state folder of a running MOP that was started from this file, whatever the file says now."""
+    for lock in linux.exclusively_locked(_OWN_LOCK):
+        with contextlib.suppress(OSError), open(lock, "rb") as file:
+            if os.path.samefile(file.read().partition(b"\n")[2], config_path):
+                return os.path.dirname(lock)
+    return None
+
 
 class StateError(Exception):
     """The state folder cannot be used. The message names the cause."""
@@ -16,13 +27,13 @@ class StateError(Exception):
 class StateFolder:
     """The parent holds one lock alone. It shares the other with its keepers, which may outlive it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, config_path: str = "") -> None:
         self.path = path
         try:
             self.created = not os.path.isdir(path)
             os.makedirs(path, 0o700, exist_ok=True)
-            self._own_lock, self.keepers_lock = self._open("mop.lock"), self._open("keepers.lock")
-            self._refuse_if_in_use()
+            self._own_lock, self.keepers_lock = self._open(_OWN_LOCK), self._open("keepers.lock")
+            self._refuse_if_in_use(config_path)
             # The sockets have a private folder of their own, since a mounted volume may not be ours to close.
             os.makedirs(os.path.join(path, SOCKETS_FOLDER), 0o700, exist_ok=True)
             os.chmod(os.path.join(path, SOCKETS_FOLDER), 0o700)
@@ -35,7 +46,7 @@ class StateFolder:
     def _open(self, name: str) -> int:
         return os.open(os.path.join(self.path, name), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
-    def _refuse_if_in_use(self) -> None:
+    def _refuse_if_in_use(self, config_path: str) -> None:
         try:
             fcntl.flock(self._own_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -45,12 +56,13 @@ class StateFolder:
                 "stop it, or give this one its own state_dir"
             ) from None
         with contextlib.suppress(OSError):  # only a courtesy, and the disk may be full
-            os.pwrite(self._own_lock, b"%-20d" % os.getpid(), 0)
+            os.ftruncate(self._own_lock, 0)
+            os.pwrite(self._own_lock, b"%-20d\n%s" % (os.getpid(), os.fsencode(config_path)), 0)
 
     def _make_private(self) -> None:
         """A shared folder, such as /tmp or the application's own, is left as it is."""
         found = os.stat(self.path)
-        only_ours = set(os.listdir(self.path)) <= {"mop.lock", "keepers.lock", SOCKETS_FOLDER, "lost+found"}
+        only_ours = set(os.listdir(self.path)) <= {_OWN_LOCK, "keepers.lock", SOCKETS_FOLDER, "lost+found"}
         if only_ours and found.st_uid == os.geteuid() and not found.st_mode & stat.S_ISVTX:
             os.chmod(self.path, 0o700)
 

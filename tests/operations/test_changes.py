@@ -137,6 +137,19 @@ def test_a_reload_with_a_bad_file_changes_nothing(app, config, cause):
     assert app.cli("restart", "w").returncode == 0, "the old table still serves"
 
 
+def test_a_reload_that_moves_the_state_folder_is_refused_by_name(app):
+    before = pids(app.start(TWO, CODE), "w")
+    result = app.write('state_dir = "elsewhere"\n' + TWO).cli("reload")
+    assert (result.returncode, "state_dir can change only" in result.stderr) == (2, True)
+    assert str(app.folder / ".mop") in result.stderr
+    assert pids(app, "w") == before
+    other = app.config.with_name("other.toml")
+    other.write_text(app.config.read_text())
+    assert subprocess.run([*MOP, "reload", "-c", other], capture_output=True).returncode == 3
+    assert app.stop() == 0
+    assert app.cli("reload").returncode == 3
+
+
 def test_a_reload_whose_replacement_cannot_start_halts_and_a_later_one_finishes(app):
     before = pids(app.start(TWO, CODE), "w")
     app.write(TWO.replace("replicas", "settings.broken = true\nreplicas"))
