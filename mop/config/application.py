@@ -12,7 +12,7 @@ from mop.config import file, values
 from mop.config.built_in import BUILT_IN_READERS
 from mop.config.file import ConfigError
 from mop.config.routes import Broker, Item, read_broker, read_routes
-from mop.config.tables import Parser, Reader, raw
+from mop.config.tables import Parser, Reader, join, raw
 from mop.config.workers import OPTIONS, WorkerConfig, read_worker
 from mop.core.policy import HealthPolicy
 
@@ -77,6 +77,12 @@ def from_document(document: dict[str, Any], path: str) -> Config:
     for name, read_built_in in BUILT_IN_READERS.items():
         if name in tables:
             workers[name] = read_built_in(reader, tables[name])
+    for name in workers:
+        other, _, replica = name.rpartition(".")
+        if other in workers and replica.isdecimal():
+            reader.note(
+                join("workers", name), f"the name also means replica {replica} of {other}; choose another"
+            )
     if len({worker.listen for worker in workers.values()} - {None}) < len(workers.keys() & {"admin", "http"}):
         reader.note("http.listen", "is the same as admin.listen")
     if not tables.get("workers") and not tables.keys() & {"http", "scripts"}:

@@ -16,6 +16,7 @@ from mop.config.file import ConfigError
 from mop.config.tables import Parser, Reader, join, raw
 from mop.core.cron import Cron
 from mop.core.policy import Policy, Tier
+from mop.logs.origin import PARENT
 from worker_runtime.units import parse_duration
 
 OPTIONS: dict[str, Parser] = {
@@ -130,6 +131,8 @@ def read_worker(reader: Reader, name: str, table: object, hints: dict[str, str])
     path = join("workers", name)
     if name in RESERVED_NAMES:
         reader.note(path, f"the name is reserved for the built-in worker, which [{name}] sets up")
+    elif name == PARENT.worker:
+        reader.note(path, "the name is reserved for MOP's own lines in the log")
     elif not re.fullmatch(r"[^\s/\x00-\x1f\x7f-][^/\x00-\x1f\x7f]{0,199}", name):
         reader.note(path, "a name has 1 to 200 characters, no slash, and no leading space or dash")
     found = reader.table(path, table, _KEYS | _COMMAND_KEYS, hints)

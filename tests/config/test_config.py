@@ -72,6 +72,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         ('[workers.a]\ntarget = "app.run"', '"app:run"'),
         ('[workers.a]\ntarget = "jobs/app.py:run"', '"jobs.app:run"'),
         ('[workers.admin]\ntarget = "app:run"', "reserved"),
+        ('[workers.mop]\ntarget = "app:run"', "reserved"),
+        ('workers.w.target = "app:run"\nworkers."w.0".target = "app:run"', "also means replica 0 of w"),
         ("[workers.a]\ninterval = 1", "needs either target"),
         ("interval = 1\n" + WORKER, "belongs under a [workers.NAME] line"),
         (WORKER + 'log_level = "info"', "belongs at the top of the file"),
