@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import json
 import os
+import types
 import typing
 from collections.abc import Callable
 from datetime import timedelta
@@ -70,6 +71,12 @@ def _wanted_type(method: Callable[..., Any], parameter: Parameter | None) -> Any
 def _convert(name: str, value: Any, wanted: Any, from_text: bool) -> Any:
     import msgspec
 
+    if members := _members_that_msgspec_confuses(wanted):
+        for member in members:
+            with contextlib.suppress(Invalid):
+                return _convert(name, value, member, from_text)
+        raise Invalid(f"{name}: the value fits none of {wanted}")
+
     def read_json(parsed: Any) -> Any:
         """Through text again, since only the annotation can tell whether 0.1 is a float or a Decimal."""
         text = msgspec.json.Encoder(decimal_format="number").encode(parsed)
@@ -89,6 +96,18 @@ def _convert(name: str, value: Any, wanted: Any, from_text: bool) -> Any:
         except (msgspec.MsgspecError, TypeError, ValueError) as error:
             problem = str(error)
     raise Invalid(f"{name}: {problem}")
+
+
+def _members_that_msgspec_confuses(wanted: Any) -> tuple[Any, ...]:
+    """It takes no union of two types that are both written as text, such as `date | datetime`."""
+    import msgspec
+
+    try:
+        msgspec.json.Decoder(wanted, dec_hook=_build)
+    except TypeError:
+        if typing.get_origin(wanted) in (typing.Union, types.UnionType):
+            return typing.get_args(wanted)
+    return ()
 
 
 def parse_json(text: str | bytes) -> Any:

@@ -222,3 +222,17 @@ def test_json_arguments_keep_every_digit_and_may_be_models_or_have_any_name(app)
     assert (
         fetch(port, "/api/actions/w/take", "POST", body, authorization=f"Bearer {'t' * 32}").json == expected
     )
+
+
+def test_a_union_of_types_that_are_all_written_as_text_takes_the_first_that_fits(app):
+    code = """
+    from datetime import date, datetime
+    class W(mop.Worker):
+        @mop.action
+        def kind(self, when: date | datetime | None): return type(when).__name__
+    """
+    app.start(ONE, code)
+    for text, kind in [("2027-01-04", "date"), ("2027-01-04T06:00:00", "datetime"), ("null", "NoneType")]:
+        assert json.loads(app.cli("call", "w", "kind", f"when={text}").stdout) == kind
+    refused = app.cli("call", "w", "kind", "when=soon")
+    assert (refused.returncode, "when: the value fits none of" in refused.stderr) == (2, True)
