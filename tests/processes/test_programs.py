@@ -103,6 +103,14 @@ def test_a_program_that_ends_before_its_probe_passes_fails_the_start(app):
     assert "bad flag" in app.messages("p")
 
 
+def test_a_program_whose_probe_never_passes_says_why(app):
+    app.write('workers.p = { command = ["sleep", "600"], probe.command = ["sh", "-c", ">probed; false"] }')
+    app.launch()
+    until((app.folder / "probed").exists, "the first probe")
+    assert app.stop() == 0
+    assert any("the program" in line and "the probe failed" in line for line in app.messages("p"))
+
+
 def test_arguments_and_env_reach_the_program_as_text_and_stop_signal_ends_it(app):
     script = 'trap "echo got QUIT; exit" QUIT; echo "$1|$WHO"; while :; do sleep 0.05; done'
     command = json.dumps(["sh", "-c", script, "-", "a; $(b) *"])
