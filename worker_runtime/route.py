@@ -41,6 +41,8 @@ class Route:
         """As plain data: [name, [[kind, a name or a definition, mode], ...]]."""
         if self in within:
             raise Invalid(f"the route {self.name} contains itself")
+        if not self._items:
+            raise Invalid(f"the route {self.name} has no steps")
         items = [
             [kind, what.definition((*within, self)) if isinstance(what, Route) else what, mode]
             for kind, what, mode in self._items

@@ -40,7 +40,7 @@ def routes(context: click.Context, config: str, as_json: bool) -> None:
         click.echo(_json(found) if as_json else render_routes(found))
 
 
-@routes.command("start")
+@routes.command("start", context_settings={"ignore_unknown_options": True})  # so that -1 is a payload
 @click.argument("route")
 @click.argument("payload", metavar="JSON")
 @click.option("--wait", is_flag=True, help="Wait for the run to end, and print its result.")

@@ -228,6 +228,8 @@ def test_the_async_client_and_the_command_start_runs(app, broker):
     assert asyncio.run(start()) == ("xab", "done")
     assert app.cli("routes", "start", "r", '"y"', "--wait").stdout == '"yab"\n'
     assert app.cli("routes", "start", "r", "{oops").returncode == 2
+    assert "no route named 'x'" in app.cli("routes", "start", "x", "-1.5").stderr
+    assert app.cli("routes", "start", "r", '"y"', "--wiat").returncode == 2
     assert [line.split()[:4] for line in app.cli("routes").stdout.splitlines()[1:3]] == [
         ["r", "a", "sync", "w"],
         ["r", "b", "async", "w"],

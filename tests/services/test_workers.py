@@ -230,3 +230,12 @@ def test_retry_lets_a_steps_verdict_through(verdict):
     with pytest.raises(verdict):
         decide()
     assert calls == [verdict]
+
+
+def test_the_harness_records_each_started_run_once_and_refuses_an_empty_route():
+    with mop.testing.harness(mop.Worker) as h:
+        for _ in range(2):
+            h.worker.routes.start(mop.Route("r").step("a"), {"n": 1}, run_id="one")
+        with pytest.raises(mop.Error, match="the route empty has no steps"):
+            h.worker.routes.start(mop.Route("empty"), None)
+    assert h.started == [("r", {"n": 1}, "one")]
