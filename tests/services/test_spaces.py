@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
-from support import until
+from support import until, until_reached
 from support.app import App
 from support.redis_server import RedisServer
 
@@ -146,5 +146,6 @@ def test_a_client_works_on_both_sides_of_a_fork(space):
 def test_d1_eight_workers_count_to_exactly_8000(engine, space):
     app, name = engine
     app.client.bus.publish("count", name)
+    until_reached(8000, lambda: space.get("d1", 0), "increments")
     app.wait_for_marks(name, 8)
     assert space.get("d1") == 8000

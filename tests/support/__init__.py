@@ -22,6 +22,18 @@ def until(condition, what="the condition", timeout=PATIENCE):
     return value
 
 
+def until_reached(goal, count, what):
+    """For long work, which may be slow on a busy machine: fail only when `count()` stands still."""
+    so_far = 0
+
+    def further():
+        now = count()
+        return now > so_far and now
+
+    while so_far < goal:
+        so_far = until(further, f"more {what}, of {goal}")
+
+
 def alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

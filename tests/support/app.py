@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import mop
-from support import PATIENCE, alive, need_namespaces, until
+from support import PATIENCE, alive, need_namespaces, until, until_reached
 
 MOP = [sys.executable, "-m", "mop"]
 NOBODY = 65534
@@ -155,7 +155,8 @@ class App:
         until(reached, state)
 
     def wait_for_marks(self, what, count=1, worker=None):
-        return until(lambda: len(found := self.marks(what, worker)) >= count and found, f"{count} of {what}")
+        until_reached(count, lambda: len(self.marks(what, worker)), f"marks of {what}")
+        return self.marks(what, worker)
 
     def wait_for_event(self, name, worker=None, count=1):
         return until(lambda: len(found := self.events(name, worker)) >= count and found, name)[count - 1]
