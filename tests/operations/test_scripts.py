@@ -88,6 +88,13 @@ def test_a_script_as_people_save_it_works(app, scripts, saved):
     assert scripts.run("règle") == "café"
 
 
+def test_each_documented_encoding_works_beyond_ascii(app, scripts):
+    write(app, "encode", b"def execute(name): return 'm\\xfcnchen.de'.encode(name).decode(name)")
+    scripts.reload()
+    for name in ["utf-8", "utf-16", "utf-32", "latin-1", "iso-8859-15", "cp1252", "cp850", "idna"]:
+        assert scripts.run("encode", name) == "münchen.de"
+
+
 def test_kinds_mistakes_and_errors(app, scripts):
     scripts.compile(
         "check", "def validate(value):\n    print('checking')\n    return [] if 1 / value > 0 else value"

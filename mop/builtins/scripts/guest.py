@@ -37,7 +37,7 @@ _ENCODINGS = (
 )
 # Those above import these only when they need them, by which time no file can be read.
 _IMPORTED_LATE = (
-    *("_strptime", "locale", "warnings", "weakref"),
+    *("_strptime", "encodings.punycode", "locale", "warnings", "weakref"),
     *(f"encodings.{name}" for name in _ENCODINGS.split()),
 )
 KINDS = ("calculate", "execute", "validate")
