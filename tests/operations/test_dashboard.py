@@ -107,6 +107,9 @@ def test_the_buttons_and_forms_do_what_they_say(app, sign_in):
     form.get_by_label("quantity").fill("21")
     form.get_by_role("button").click()
     expect(form.locator(".result")).to_have_text('[ "007", 42, true ]')
+    form.get_by_label("quantity").fill(str(2**60 + 1))
+    form.get_by_role("button").click()
+    expect(form.locator(".result")).to_have_text(f'[ "007", {2**61 + 2}, true ]')
     page.keyboard.press("Escape")
 
     run = app.client.routes.start("r", 1)

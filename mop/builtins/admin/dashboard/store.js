@@ -32,10 +32,16 @@ export const workerPath = (name, what) => `admin/workers/${encodeURIComponent(na
 // By the application's clock, since the browser's may be wrong.
 export const secondsSince = (time) => (Date.parse(state.status.time) - Date.parse(time)) / 1000;
 
+// A JavaScript number would round a 64-bit id.
+function keepDigits(key, value, context) {
+  const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return rounded && context ? JSON.rawJSON(context.source) : value;
+}
+
 export async function ask(path, body) {
   const options = body ? { method: "POST", body: JSON.stringify(body) } : { signal: AbortSignal.timeout(10_000) };
   const response = await fetch(path, options);
-  const answer = await response.json();
+  const answer = JSON.parse(await response.text(), keepDigits);
   if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status, answer });
   return answer;
 }
