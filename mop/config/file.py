@@ -113,7 +113,9 @@ def find_state_dir(path: str) -> str:
 def _state_dir_in(path: str, document: dict[str, Any]) -> str:
     configured = document.get("state_dir")
     try:
-        expanded = expand(configured, os.environ) if isinstance(configured, str) else None
+        expanded = expand(configured, os.environ).strip() if isinstance(configured, str) else ""
+        if "\0" in expanded:
+            raise ValueError("a path cannot hold a NUL character")
     except ValueError as error:
         raise ConfigError(path, [f"state_dir: {error}"]) from None
     return state_dir_of(folder_of(path), expanded)

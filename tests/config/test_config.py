@@ -167,3 +167,12 @@ def test_sizes():
         2**31,
         7,
     ]
+
+
+def test_commands_read_state_dir_as_a_run_does(tmp_path):
+    config = tmp_path / "mop.toml"
+    config.write_text('state_dir = " data "')
+    assert find_state_dir(str(config)) == str(tmp_path / "data")
+    config.write_text('state_dir = "a\\u0000b"')
+    with pytest.raises(ConfigError, match=r"state_dir: .* NUL"):
+        find_state_dir(str(config))
