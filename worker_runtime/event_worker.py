@@ -75,6 +75,10 @@ class Pump:
         now = time.monotonic()
         return now - min(self._began.copy().values(), default=now)
 
+    def busy_threads(self) -> list[int]:
+        """Those inside `process_event`, the longest first."""
+        return list(self._began)
+
     def pump_events(self) -> None:
         pause = _FIRST_PAUSE
         try:

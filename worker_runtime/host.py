@@ -73,6 +73,9 @@ class Host:
         # If the call has ended since the parent asked, the main thread is about to be asked.
         return self._check(aside=True) if self._in_long_call else calls.Checked(None)
 
+    def event_threads(self) -> list[int]:
+        return self._pump.busy_threads() if self._pump else []
+
     def describe(self, target: object, options: list[str]) -> calls.Description:
         self._kind = kind = loader.as_worker_class(target, options)
         return calls.Description(

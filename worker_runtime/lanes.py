@@ -8,7 +8,7 @@ import socket
 from ipc import calls
 from ipc.channels import Replier
 from ipc.heartbeat import Answerer
-from worker_runtime import leash, linux, output, stacks
+from worker_runtime import leash, linux, output, stack_answer
 from worker_runtime.host import Host
 
 
@@ -53,7 +53,7 @@ def serve_aside(host: Host, checks: int, to_keeper: socket.socket, dumps: int) -
             continue
         notes = leash.read(to_keeper)
         if leash.DUMP_STACKS in notes:
-            stacks.write(host.runner.loop, dumps)
+            stack_answer.write(dumps, host.runner.loop, host.runner.hook_task, host.event_threads())
         if leash.STOPPING in notes:
             host.context.stopping.set()
         if not notes:

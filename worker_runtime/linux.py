@@ -62,10 +62,6 @@ def allocate(size: int) -> int:
     return int(_malloc(size))
 
 
-def write_keeping_the_gil(descriptor: int, data: bytes) -> None:
-    _libc.write(descriptor, data, ctypes.c_size_t(len(data)))
-
-
 def die_by_signal(number: int) -> None:
     """From any thread, which `signal.signal` forbids, and with no core dump."""
     _set(_PR_SET_DUMPABLE, 0)

@@ -43,7 +43,7 @@ class Runner:
         self._log, self._hook_call = log, object()
         self._runner: asyncio.Runner | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
-        self._hook_task: asyncio.Task[Any] | None = None
+        self.hook_task: asyncio.Task[Any] | None = None
         self._asked_aside: dict[Callable[[], Any], tuple[Future[Any], float]] = {}
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -53,8 +53,8 @@ class Runner:
             self._hook_call = object()
             inherited = contextvars.copy_context()
             inherited.run(_hook_call.set, self._hook_call)
-            self._hook_task = loop.create_task(_await(result), context=inherited)
-            return enter_user_code(loop.run_until_complete, self._hook_task)
+            self.hook_task = loop.create_task(_await(result), context=inherited)
+            return enter_user_code(loop.run_until_complete, self.hook_task)
         return result
 
     def hook_awaits_this_task(self) -> bool:
@@ -62,12 +62,12 @@ class Runner:
         import asyncio
 
         task = asyncio.current_task()
-        if self._hook_task is None or self._hook_task.done() or _hook_call.get(None) is not self._hook_call:
+        if self.hook_task is None or self.hook_task.done() or _hook_call.get(None) is not self._hook_call:
             return False
         callbacks = [
             getattr(callback, "func", callback) for callback, _ in getattr(task, "_callbacks", None) or ()
         ]
-        return task is self._hook_task or any(
+        return task is self.hook_task or any(
             getattr(callback, "__name__", "") == "task_wakeup"
             or str(callback.__module__).startswith("asyncio")
             for callback in callbacks

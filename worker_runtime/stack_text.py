@@ -1,14 +1,18 @@
-"""Turns faulthandler's dumps into stacks that show the user's code, with its source lines."""
+"""Turns dumps in faulthandler's form into stacks that show the user's code, with its source lines."""
 
+import contextlib
 import linecache
 import os
 import re
 import selectors
+import time
 
 import ipc
 
 MAX_BYTES = 64 * 1024
 RUNTIME = os.path.dirname(__file__)
+MAIN, THREAD, TASK = "Main thread", "Thread", "Task"
+MORE_FRAMES, MORE_THREADS = "  ...", "...\n"
 _WIRE = os.path.dirname(ipc.__file__)
 _WRAPPER = b"/mop/builtins/command.py"
 _OF_A_PROGRAM = "It runs another program, which has no Python stacks here."
@@ -23,45 +27,77 @@ _RUNTIME_LOOPS = (
 _IDLE = "Main thread: idle, in none of the worker's code."
 _IN_EVENT_LOOP = "Main thread: waiting in the event loop."
 _Frame = tuple[str, int, str]
-_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_Stack = tuple[str, list[_Frame]]
+"""A title, and the frames from the innermost on."""
+_FRAME = re.compile(r'(?m)^  (?:File "(.*)", line (\d+) in (.*)|\.\.\.)$')
+_GAP = ("", 0, "")
+_LEFT_OUT = "[the rest is left out]"
 
 
-def of_live_worker(threads: bytes, tasks: bytes) -> str:
-    text = _OF_A_PROGRAM if _WRAPPER in threads else of_threads(threads)
-    if _IN_EVENT_LOOP in text:  # a coroutine that waits is on no thread's stack
-        text = "\n".join([text, *(_format("Task", frames) for frames in _stacks(tasks))])
-    return text[:MAX_BYTES]
+def of_answer(dump: bytes, started: float) -> str:
+    return _OF_A_PROGRAM if _WRAPPER in dump else _render(_parse(dump), dump, started)
 
 
-def of_threads(dump: bytes) -> str:
-    parts = []
-    for number, frames in enumerate(reversed(_stacks(dump))):
-        shown = _without_runtime(frames)
-        if number:
-            parts.append(_format(f"Thread {number}", shown) if shown else "")
-        elif shown and shown[0][0] == selectors.__file__ and "asyncio" in shown[-1][0]:
-            parts.append(_IN_EVENT_LOOP)
-        else:
-            parts.append(_format("Main thread", shown) if shown else _IDLE)
-    return "\n".join(part for part in parts if part)[:MAX_BYTES]
+def of_faulthandler(dump: bytes, started: float) -> str:
+    """The thread that crashed or holds the GIL comes first. The main one is written last, if within 100."""
+    stacks = _parse(dump)[::-1]
+    has_main = not _is_cut(dump)
+    titled = [
+        ("Current thread" not in header, MAIN if has_main and not number else THREAD, frames)
+        for number, (header, frames) in enumerate(stacks)
+    ]
+    return _render([stack[1:] for stack in sorted(titled, key=lambda stack: stack[0])], dump, started)
 
 
-def _stacks(dump: bytes) -> list[list[_Frame]]:
-    """Each has its innermost frame first."""
+def _parse(dump: bytes) -> list[_Stack]:
     return [
-        [(_unescape(path), int(line), _unescape(name)) for path, line, name in frames]
+        (
+            stack.partition("\n")[0],
+            [(_unescape(path), int(line or 0), _unescape(name)) for path, line, name in frames],
+        )
         for stack in dump.decode("ascii", "replace").split("\n\n")
         if (frames := _FRAME.findall(stack))
     ]
 
 
-def _format(title: str, frames: list[_Frame]) -> str:
+def _is_cut(dump: bytes) -> bool:
+    return f"\n{MORE_THREADS}".encode() in dump
+
+
+def _render(stacks: list[_Stack], dump: bytes, started: float) -> str:
+    parts, threads = [], 0
+    for title, frames in stacks:
+        shown = _without_runtime(frames)
+        if title == MAIN and not shown:
+            parts.append(_IDLE)
+        elif title == MAIN and shown[0][0] == selectors.__file__ and "asyncio" in shown[-1][0]:
+            parts.append(_IN_EVENT_LOOP)
+        elif title == THREAD and shown:
+            threads += 1
+            parts.append(_format(f"{THREAD} {threads}", shown, started))
+        elif title == MAIN or (title == TASK and _IN_EVENT_LOOP in parts):
+            parts.append(_format(title, shown, started))
+    text = "\n".join(parts + [_LEFT_OUT] * _is_cut(dump))
+    if len(text) > MAX_BYTES:
+        return text[: text.rfind("\n", 0, MAX_BYTES - len(_LEFT_OUT)) + 1] + _LEFT_OUT
+    return text
+
+
+def _format(title: str, frames: list[_Frame], started: float) -> str:
     lines = [f"{title} (most recent call last):"]
-    for path, line, name in reversed(frames):
-        lines.append(f'  File "{path}", line {line}, in {name}')
+    for frame in reversed(frames):
+        path, line, name = frame
+        lines.append("  [frames left out]" if frame == _GAP else f'  File "{path}", line {line}, in {name}')
         if source := linecache.getline(path, line).strip():
-            lines.append(f"    {source[:200]}")
+            doubt = "  # the file has changed since this process started" * _changed_since(path, started)
+            lines.append(f"    {source[:200]}{doubt}")
     return "\n".join(lines)
+
+
+def _changed_since(path: str, started: float) -> bool:
+    with contextlib.suppress(OSError):
+        return started < os.stat(path).st_ctime <= time.time()
+    return False
 
 
 def _without_runtime(frames: list[_Frame]) -> list[_Frame]:

@@ -1,4 +1,4 @@
-"""Looking at a worker's stacks must never harm it."""
+"""A worker's stacks begin with the line to blame, and looking at them does it no harm."""
 
 import psutil
 import pytest
@@ -83,7 +83,8 @@ def test_another_thread_may_be_the_one_that_holds_the_gil(app, hold):
     app.start(ONE + "stop_timeout = 0.2", code, checks=600)
     until(lambda: f"in {hold.partition('(')[0]}" in stack_of(app), "the native call")
     stack = stack_of(app)
-    assert stack.index("Main thread") < stack.index("in W") < stack.index("Thread") < stack.index("in hold")
+    assert stack.index("Main thread") < stack.index("in W")
+    assert stack.index("Thread") < stack.index("in hold")
 
 
 def test_a_large_answer_that_comes_after_the_gil_is_free_again_blocks_nothing(app):
@@ -99,7 +100,8 @@ def test_a_large_answer_that_comes_after_the_gil_is_free_again_blocks_nothing(ap
     """
     app.start(ONE, "    import ctypes" + DEEP + code, checks=600)
     until(lambda: "ctypes.PyDLL" in stack_of(app)[:1000], "the native call")
-    assert len(stack_of(app)) == 64 * 1024
+    assert len(stack := stack_of(app)) <= 64 * 1024
+    assert stack.endswith("\n[the rest is left out]")
     (app.folder / "gate").write_bytes(b"!")
     app.wait_for_marks("went on")
 
@@ -128,3 +130,77 @@ def test_a_default_socket_timeout_does_not_end_the_side_threads_answers(app):
     app.start(ONE, code, checks=0.2)
     app.wait_for_marks("asked", 6)
     assert app.worker("w")["restarts"] == 0
+
+
+def first_stack(text):
+    return text.split("(most recent call last)")[1]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        """
+    def W():
+        for _ in range(150): threading.Thread(target=threading.Event().wait, daemon=True).start()
+        mark("hung"); time.sleep(600)  # here
+    """,
+        """
+    def descend(depth): descend(depth - 1) if depth else (mark("hung"), time.sleep(600))
+    def W(): descend(500)  # here
+    """,
+        """
+    class W(mop.Worker):
+        async def start(self):
+            threading.Thread(target=lambda: time.sleep(600), daemon=True).start()
+            self.tasks = [asyncio.create_task(asyncio.sleep(600)) for _ in range(20_000)]
+        async def do_work(self): mark("hung"); await asyncio.Event().wait()  # here
+    """,
+        *(
+            f"""
+    class W(mop.EventWorker):
+        concurrency, polls = 8, iter(range(8))
+        {kind}def poll_event(self): return "event" if next(self.polls) == 4 else {sleep}(600)
+        {kind}def process_event(self, event): mark("hung"); {sleep}(600)  # here
+    """
+            for kind, sleep in [("", "time.sleep"), ("async ", "await asyncio.sleep")]
+        ),
+    ],
+    ids=["many threads", "deep", "many tasks", "event", "async event"],
+)
+def test_the_call_that_hangs_comes_first(app, code):
+    app.start(ONE + "stop_timeout = 0.2", code).wait_for_marks("hung")
+    until(lambda: "in mark" not in stack_of(app), "the mark to be written")
+    assert "# here" in first_stack(stack_of(app))
+
+
+def test_the_thread_that_crashed_comes_first(app):
+    code = """
+    import ctypes
+    def crash(): ctypes.string_at(0)
+    def W():
+        if once("crash"): threading.Thread(target=crash).start(); time.sleep(600)
+    """
+    stack = app.start(ONE, code).wait_for_restart("w")["last_restart"]["stack"]
+    assert ("in crash" in first_stack(stack), "Main thread" in stack) == (True, True)
+
+
+def test_past_the_signals_limit_of_100_threads_no_other_passes_for_the_main_one(app):
+    code = """
+    def W():
+        for _ in range(150): threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        compute_holding_the_gil()
+    """
+    app.start(ONE + "stop_timeout = 0.2", code, checks=600)
+    stack = until(lambda: (text := stack_of(app)).startswith("Thread") and text, "the GIL to be held")
+    assert ("Main thread" in stack, stack.endswith("[the rest is left out]")) == (False, True)
+
+
+def test_source_that_has_changed_on_disk_is_marked(app):
+    app.start(ONE, "def W(): mark('waiting'); mop.current().wait(600)").wait_for_marks("waiting")
+    assert "has changed" not in stack_of(app)
+
+    def marked():
+        app.write_code("def W(): pass")  # again, since a file's time is coarser than the clock
+        return "the file has changed" in stack_of(app)
+
+    until(marked, "the warning")

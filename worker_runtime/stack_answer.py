@@ -1,0 +1,81 @@
+"""A worker's own account of its stacks, in faulthandler's form, with the likeliest cause of a hang first."""
+
+import gc
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from worker_runtime import stack_text
+
+HEARD, START, END = b"\1", b"\2", b"\3"
+_MOST_TASKS = 50
+_FRAMES_AT_EACH_END = 50
+_MAX_BYTES = 4 * stack_text.MAX_BYTES  # the runtime's own frames are yet to be taken out
+
+
+def write(dumps: int, loop: Any, hook_task: Any, event_threads: list[int]) -> None:
+    os.write(dumps, HEARD)  # or the time that many tasks take would pass for a held GIL
+    collecting = gc.isenabled()
+    gc.disable()  # Python 3.11 may collect in the middle of reading a frame, and let its thread go on
+    try:
+        text = ""
+        for title, frames in _stacks(loop, hook_task, event_threads):
+            text += "\n".join([title, *_lines(frames), "\n"])
+            if len(text) > _MAX_BYTES:
+                text += stack_text.MORE_THREADS
+                break
+    finally:
+        if collecting:
+            gc.enable()
+    os.write(dumps, START + text.encode("ascii", "backslashreplace") + END)
+
+
+def _stacks(loop: Any, hook_task: Any, event_threads: list[int]) -> Iterator[tuple[str, list[FrameType]]]:
+    threads = sys._current_frames()
+    del threads[threading.get_ident()]
+    yield stack_text.MAIN, _of_thread(threads.pop(threading.main_thread().ident or 0, None))
+    tasks = {task: _of_task(task) for task in (sys.modules["asyncio"].all_tasks(loop) if loop else ())}
+    if hook_task in tasks:
+        yield stack_text.TASK, tasks.pop(hook_task)
+    for ident in event_threads:
+        yield stack_text.THREAD, _of_thread(threads.pop(ident, None))
+
+    def events_then_oldest(task: Any) -> tuple[bool, int, str]:
+        has_event = any(frame.f_code.co_name == "process_event" for frame in tasks[task])
+        return not has_event, len(task.get_name()), task.get_name()
+
+    for task in sorted(tasks, key=events_then_oldest)[:_MOST_TASKS]:
+        yield stack_text.TASK, tasks[task]
+    for frame in threads.values():
+        yield stack_text.THREAD, _of_thread(frame)
+
+
+def _of_thread(frame: FrameType | None) -> list[FrameType]:
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _of_task(task: Any) -> list[FrameType]:
+    frames, coroutine = [], task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append(frame)
+        coroutine = coroutine.cr_await
+    return [
+        frame for frame in reversed(frames) if not frame.f_code.co_filename.startswith(stack_text.RUNTIME)
+    ]
+
+
+def _lines(frames: list[FrameType]) -> list[str]:
+    if len(frames) > 2 * _FRAMES_AT_EACH_END:
+        inner, outer = frames[:_FRAMES_AT_EACH_END], frames[-_FRAMES_AT_EACH_END:]
+        return [*_lines(inner), stack_text.MORE_FRAMES, *_lines(outer)]
+    return [
+        f'  File "{frame.f_code.co_filename}", line {frame.f_lineno or 0} in {frame.f_code.co_name}'
+        for frame in frames
+    ]
