@@ -31,6 +31,7 @@ class Monitor:
         self._half_timer.after(self._interval / 2)
         succeeded = False
         try:
+            self._crew.carry_out_effects()  # a replica that started in this turn has not been measured yet
             for driver in self._crew.drivers():
                 self._check(driver)
             for task in self.each_round:

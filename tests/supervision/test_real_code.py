@@ -81,8 +81,10 @@ def test_removing_the_state_folder_ends_mop_in_order(app):
 
 def test_a_max_memory_below_the_start_size_is_named_and_does_not_loop(app):
     code = "class W(mop.Worker):\n    def get_stats(self): mark('round')"
-    app.start(ONE + 'max_memory = "2MB"', code, checks=0.1).wait_for_marks("round", 4)
-    assert (app.worker("w")["restarts"], len(app.events("worker_too_large"))) == (0, 1)
+    config = "health.threshold = 100_000\n" + ONE + 'max_memory = "2MB"\nreplicas = 12'
+    app.start(config, code, checks=0.001).wait_for_marks("round", 100)  # so that rounds fall amid the starts
+    app.wait_for_event("worker_too_large", count=12)
+    assert (sum(it["restarts"] for it in app.replicas("w")), len(app.events("worker_too_large"))) == (0, 12)
 
 
 def test_what_a_scheduled_program_leaves_behind_ends_with_its_cycle(app):
