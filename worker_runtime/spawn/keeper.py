@@ -8,7 +8,9 @@ only until it begins to fork other keepers.
 import contextlib
 import os
 import signal
+import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,6 @@ from ipc import link as messages
 from ipc.channels import Requester, lane_path
 from ipc.link import Link
 from worker_runtime.process import preloading, startup
-from worker_runtime.spawn import forking
 from worker_runtime.spawn.memory_watch import MemoryWatch
 from worker_runtime.stacks import collector
 from worker_runtime.system import keeper_notes, linux, signals, unpatched
@@ -48,6 +49,18 @@ def main(
     if received:
         serve = serve_template if received[0].is_template else startup.serve_worker
         Keeper(serve, link, received[0], lock, output_reader, for_worker).run()
+
+
+def _fork(serve: Serve, *arguments: object) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        vars(threading.main_thread())["_native_id"] = os.getpid()  # older Pythons leave the fork server's
+        serve(*arguments)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
 
 
 class Keeper:
@@ -84,7 +97,7 @@ class Keeper:
         if not launch.is_template:  # which hands it to the keepers that it forks
             keepers_own.append(lock)
         ends = workers_end, self._board, dump_writer, keepers_own, *for_worker
-        self._worker = forking.start(serve, launch, os.getpid(), *ends)
+        self._worker = _fork(serve, launch, os.getpid(), *ends)
         workers_end.close()
         for descriptor in (dump_writer, *for_worker):
             os.close(descriptor)
