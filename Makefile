@@ -17,8 +17,9 @@ demo: $(VENV)/installed
 	for try in $$(seq 40); do \
 		sleep 0.5; \
 		kill -0 $$mop 2>/dev/null || break; \
+		number=$$($(BIN)/python -m mop call report run_number 2>/dev/null) || continue; \
 		address=$$($(BIN)/python -m mop dashboard 2>/dev/null) || continue; \
-		printf '\n    Open the dashboard: %s\n\n' "$$address"; \
+		printf '\n    Open the dashboard: %s#/?run=census-%s\n\n' "$$address" "$$number"; \
 		break; \
 	done; \
 	wait $$mop

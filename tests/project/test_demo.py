@@ -29,33 +29,33 @@ def make_demo(checkout, app):
     return launch
 
 
-def test_the_demo_prints_its_address_explains_its_deadlock_and_ends_in_order(make_demo):
+def test_the_demo_shows_its_progress_explains_its_deadlock_and_ends_in_order(make_demo):
     port = free_port()
     app = make_demo(port, seconds=6)
 
-    address = rf"Open the dashboard: http://127\.0\.0\.1:{port}(\S+)\n"
+    address = rf"Open the dashboard: http://127\.0\.0\.1:{port}(\S+)#/\?run=census-1\n"
     assert fetch(port, until(lambda: re.search(address, app.text), "the address")[1]).status == 303
-    assert app.process.wait(2 * PATIENCE) == 0
+    assert app.process.wait(4 * PATIENCE) == 0
 
     rest = text = app.text
     for expected in (
+        "[report.0] started census-1",
         "[longest.0] worker_auto_restart: timeout: do_work ran for longer than 2s",
         "in announce_record",
         "with self.lock:",
         "[longest.0] worker_restarted",
+        "[report.0] census of",
         "application_draining: a shutdown was requested",
         "[parser.0] worker_stopped",
-        "[report.0] census of",
         "application_shutdown",
     ):
         _, found, rest = rest.partition(expected)
         assert found, f"{expected!r} is missing, or out of order"
     assert text.count("worker_auto_restart") == 1
     assert "Traceback" not in text
-    assert re.search(r"\[report\.0\] \d+ of \d+ files", text)
-    parsed = [int(count) for count in re.findall(r"\[parser\.[01]\] parsed (\d+) files", text)]
-    assert len(parsed) == 2 and all(parsed)
-    assert f"census of {sum(parsed)} files" in text
+    done, total = map(int, re.findall(r"\[report\.0\] \[#+\.*\] (\d+) of (\d+) files", text)[0])
+    assert 0 < done < total
+    assert f"census of {total:,} files" in text
     assert re.search(r"\[longest\.0\] the longest function so far is \w+ in \S+\.py, at \d+ lines", text)
 
 
@@ -67,8 +67,10 @@ def test_a_port_in_use_ends_the_demo_with_the_reason(make_demo):
     assert "Open the dashboard" not in app.text
 
 
-def test_stopping_make_stops_the_demo_in_order(make_demo):
-    app = make_demo(free_port(), seconds=600)
-    until(lambda: "application_running" in app.text, "the start")
-    app.stop()
-    assert "application_shutdown" in app.text
+def test_stopping_make_stops_the_demo_in_order_and_the_next_one_goes_on(make_demo):
+    for beginning in ("started census-1", "going on with census-1"):
+        app = make_demo(free_port(), seconds=600)
+        until(lambda app=app: "application_running" in app.text, "the start")
+        app.stop()
+        assert beginning in app.text
+        assert "application_shutdown" in app.text

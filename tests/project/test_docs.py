@@ -50,7 +50,7 @@ def test_every_command_and_option_is_documented(checkout):
             if hasattr(command, "commands"):
                 yield from commands(command, f"{prefix} {name}")
 
-    text = "".join((checkout / "docs" / name).read_text() for name in ("command-line.md", "routes.md"))
+    text = (checkout / "docs/command-line.md").read_text()
     for name, command in commands(cli, "mop"):
         usages = " ".join(re.findall(rf"`({name}\b[^`]*)`", text))
         assert usages, f"{name} is missing"
@@ -93,7 +93,7 @@ def test_every_link_leads_somewhere(checkout, pages):
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
-    for page in [checkout / "README.md", *pages]:
+    for page in [checkout / "README.md", checkout / "CHANGELOG.md", *pages]:
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"

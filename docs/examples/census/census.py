@@ -1,10 +1,9 @@
-"""A census of the standard library's source. The workers share counters and send events."""
+"""A census of the standard library's source: a durable fan-out, beside a worker that hangs."""
 
 import ast
 import os
 import sysconfig
 import threading
-import time
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -12,85 +11,60 @@ from pathlib import Path
 import mop
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
-FILES_PER_BATCH = 10
-SECONDS_TO_RECOVER = 15
+LEFT_OUT = {"site-packages", "dist-packages", "test", "tests", "idlelib"}
+BAR_WIDTH = 30
 
 
 def source_files():
-    found = []
     for folder, subfolders, names in os.walk(LIBRARY):
-        subfolders[:] = set(subfolders) - {"site-packages", "dist-packages", "__pycache__"}
-        found += [Path(folder, name) for name in names if name.endswith(".py")]
-    return sorted(found)
+        subfolders[:] = set(subfolders) - LEFT_OUT
+        yield from (str(Path(folder, name).relative_to(LIBRARY)) for name in names if name.endswith(".py"))
 
 
-def survey(paths):
-    """What these files hold, and the length and name of their longest function."""
-    counts, longest = Counter(files=len(paths)), (0, "")
-    for path in paths:
-        try:
-            source = path.read_bytes()
-            tree = ast.parse(source)
-        except (OSError, SyntaxError, ValueError, RecursionError):
-            counts["unparsable"] += 1  # Python's own tests include broken files
-            continue
-        counts["lines"] += source.count(b"\n")
-        for node in ast.walk(tree):
+FILES = sorted(source_files(), key=lambda name: name.lstrip("_"))
+
+
+class Parser(mop.Worker):
+    """The steps of the route `census`."""
+
+    def initialize(self):
+        warnings.simplefilter("ignore")  # about odd syntax in the files being parsed
+
+    # The rate spreads the work out, to leave time for a look at the dashboard.
+    @mop.step(attempts=3, rate=f"{len(FILES)}/{os.environ['DEMO_SECONDS']}s")
+    def survey(self, file):
+        source = (LIBRARY / file).read_bytes()
+        counts, longest = Counter(files=1, lines=source.count(b"\n")), (0, "")
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.ClassDef):
                 counts["classes"] += 1
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 counts["functions"] += 1
-                counts["documented"] += ast.get_docstring(node, clean=False) is not None
-                if (length := node.end_lineno - node.lineno + 1) > longest[0]:
-                    longest = length, f"{node.name} in {path.relative_to(LIBRARY)}"
-    return counts, longest
+                longest = max(longest, (node.end_lineno - node.lineno + 1, f"{node.name} in {file}"))
+        self.bus.publish("file.parsed", longest)
+        return dict(counts)
 
-
-class Parser(mop.Worker):
-    """Parses one batch in each cycle. A shared counter gives each batch to one replica."""
-
-    def initialize(self):
-        warnings.simplefilter("ignore")  # about odd syntax in the files being parsed
-        self.files = source_files()
-        self.parsed = 0
-        self.began = time.monotonic()
-
-    def do_work(self):
-        share_due = (time.monotonic() - self.began) / (0.9 * float(self.settings["seconds"]))
-        if self.shared.get("claimed", 0) > share_due * len(self.files):
-            return None  # the work is spread out, to leave time for a look at the dashboard
-        end = self.shared.increment("claimed", FILES_PER_BATCH)
-        batch = self.files[end - FILES_PER_BATCH : end]
-        if not batch:
-            return None
-        counts, longest = survey(batch)
-        self.bus.publish("batch.parsed", longest)
-        for name, count in counts.items():
-            self.shared.increment(f"total.{name}", count)
-        self.parsed += len(batch)
-        return mop.AGAIN
-
-    def get_stats(self):
-        return {"files_parsed": self.parsed}
-
-    def stop(self):
-        self.log.info("parsed %d files", self.parsed)
+    @mop.step
+    def add_up(self, surveys):
+        return dict(sum(map(Counter, surveys), Counter()))
 
 
 class Longest(mop.Worker):
-    """Names the longest function found so far. Its first cycle hangs; events wait for the restart."""
+    """Names the longest function so far. One cycle hangs, and its events wait for the restart."""
 
     def initialize(self):
         self.lock = threading.Lock()
-        self.announced = 0
+        self.heard = self.announced = 0
 
-    @mop.on("batch.parsed")
+    @mop.on("file.parsed")
     def compare(self, longest):
+        self.heard += 1
         if longest > self.shared.get("longest", (0, "")):
             self.shared.put("longest", longest)
 
     def do_work(self):
-        if self.shared.compare_and_set("deadlocked", mop.MISSING, True):  # `shared` outlives this process
+        # `shared` outlives this process, so its replacement does not hang again.
+        if self.heard > len(FILES) / 3 and self.shared.compare_and_set("hung", mop.MISSING, True):
             self.log.info("about to deadlock on purpose; MOP will notice in 2s and show where")
             with self.lock:
                 self.announce_record()
@@ -103,35 +77,38 @@ class Longest(mop.Worker):
                 self.announced = length
                 self.log.info("the longest function so far is %s, at %d lines", name, length)
 
-    def stop(self):
-        self.announce_record()
-
 
 class Report(mop.Worker):
-    """Reports progress, and stops the application when its time is up."""
+    """Starts the run, draws its progress, and stops the application after it."""
 
-    def initialize(self):
-        self.expected = len(source_files())
-        self.deadline = time.monotonic() + float(self.settings["seconds"])
-        self.log.info("counting %d files in %s", self.expected, LIBRARY)
+    def start(self):
+        # Starting a known id returns its run, so a demo that was cut short goes on where it was.
+        self.number = self.store.get("finished", 0) + 1
+        self.run = self.routes.start("census", FILES, run_id=f"census-{self.number}")
+        self.log.info("%s %s", "started" if self.run.is_new else "going on with", self.run.id)
 
-    def totals(self):
-        keys = self.shared.keys("total.")
-        return Counter({key.removeprefix("total."): self.shared.get(key) for key in keys})
+    @mop.action
+    def run_number(self):
+        return self.number
 
     def do_work(self):
-        done = self.totals()
-        self.log.info(f"{done['files']} of {self.expected} files, {done['lines']:,} lines")
-        workers = self.supervisor.status()["workers"]
-        longest = next(worker for worker in workers if worker["name"] == "longest")
-        recovered = longest["restarts"] and longest["state"] == "running" and not longest["events"]["waiting"]
-        if time.monotonic() > self.deadline + (0 if recovered else SECONDS_TO_RECOVER):
+        if (status := self.run.status()) == "running":
+            self.draw(self.run.progress())
+        elif not self.is_awaiting_the_restart():
+            self.store.put("finished", self.number)
+            self.log.info(self.totals() if status == "done" else f"the census is {status}")
             self.supervisor.shutdown()
 
-    def stop(self):
-        done = self.totals()
-        self.log.info(
-            f"census of {done['files']} files ({done['unparsable']} would not parse): "
-            f"{done['lines']:,} lines, {done['classes']:,} classes, {done['functions']:,} functions, "
-            f"{done['documented'] / (done['functions'] or 1):.0%} of them with a docstring"
+    def draw(self, progress):
+        if progress.total:
+            bar = "#" * (BAR_WIDTH * progress.done // progress.total)
+            self.log.info(f"[{bar:.<{BAR_WIDTH}}] {progress.done} of {progress.total} files")
+
+    def is_awaiting_the_restart(self):
+        longest = [worker for worker in self.supervisor.status()["workers"] if worker["name"] == "longest"]
+        return self.shared.exists("hung") and any(
+            not worker["restarts"] or worker["state"] != "running" for worker in longest
         )
+
+    def totals(self):
+        return "census of " + ", ".join(f"{count:,} {name}" for name, count in self.run.wait().items())
