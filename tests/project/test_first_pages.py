@@ -16,6 +16,7 @@ def steady(text):
     """Without what differs between runs: times, pids, durations, the folder and which replica is first."""
     text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}[+-]\d\d:\d\d", "TIME", text)
     text = re.sub(r"\d\] worker_started|pid \d+|started, in [\d.]+m?s", "VARIES", text)
+    text = re.sub(r"(?m)^ +[~^]+\n", "", text)  # each Python underlines differently
     return re.sub(r"/[^\s\"]*/primes/", "FOLDER/", text).strip()
 
 

@@ -64,10 +64,12 @@ class Longest(mop.Worker):
 
     def do_work(self):
         # `shared` outlives this process, so its replacement does not hang again.
-        if self.heard > len(FILES) / 3 and self.shared.compare_and_set("hung", mop.MISSING, True):
+        if self.heard > len(FILES) / 3 and self.shared.compare_and_set("has_hung", mop.MISSING, True):
             self.log.info("about to deadlock on purpose; MOP will notice in 2s and show where")
+            self.shared.put("hanging", True)
             with self.lock:
                 self.announce_record()
+        self.shared.delete("hanging")
         self.announce_record()
 
     def announce_record(self):
@@ -94,7 +96,7 @@ class Report(mop.Worker):
     def do_work(self):
         if (status := self.run.status()) == "running":
             self.draw(self.run.progress())
-        elif not self.is_awaiting_the_restart():
+        elif not self.shared.exists("hanging"):
             self.store.put("finished", self.number)
             self.log.info(self.totals() if status == "done" else f"the census is {status}")
             self.supervisor.shutdown()
@@ -103,12 +105,6 @@ class Report(mop.Worker):
         if progress.total:
             bar = "#" * (BAR_WIDTH * progress.done // progress.total)
             self.log.info(f"[{bar:.<{BAR_WIDTH}}] {progress.done} of {progress.total} files")
-
-    def is_awaiting_the_restart(self):
-        longest = [worker for worker in self.supervisor.status()["workers"] if worker["name"] == "longest"]
-        return self.shared.exists("hung") and any(
-            not worker["restarts"] or worker["state"] != "running" for worker in longest
-        )
 
     def totals(self):
         return "census of " + ", ".join(f"{count:,} {name}" for name, count in self.run.wait().items())
