@@ -1,9 +1,10 @@
 """Rereads the file, proves the changed workers in a child, and only then touches them."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import fields, replace
+from typing import NamedTuple
 
 from ipc import requests
 from mop.config import application as configuration
@@ -34,9 +35,21 @@ _MAY_CHANGE = (
     "surroundings",
     "drawn_on",
     "env_files",
-    "state_dir",
-)  # the last moves with a link, while its name stays
+    "state_dir",  # it moves with a link, while its name stays
+)
 _KEY_NAMES = {"bus_url": "bus", "state_dir_name": "state_dir"}
+
+
+class _Chosen(NamedTuple):
+    """The workers that a reload is to touch."""
+
+    changed: list[WorkerConfig]
+    """Those that are edited, and in a deploy all of the user's that run."""
+    edited: set[str]
+    renewed: set[str]
+    removed: set[str]
+    absent: dict[str, Policy]
+    """Edited, and with no replicas, so that their import is not tried."""
 
 
 class Reloading:
@@ -101,11 +114,31 @@ class Reloading:
         if supervisor.application.state is not State.RUNNING:
             raise Unavailable("MOP has not finished starting")
         old, new = supervisor.config, await self._read()
-        fixed = (field.name for field in fields(Config) if field.name not in _MAY_CHANGE)
-        if keys := [_KEY_NAMES.get(key, key) for key in fixed if getattr(old, key) != getattr(new, key)]:
-            raise Invalid(f"nothing was changed: {', '.join(keys)} can change only when MOP restarts")
+        _refuse_fixed_keys(old, new)
         supervisor.journal.secrets.learn(new.private_values())
-        halted = {name for name in self._halted & old.workers.keys() if not supervisor.group(name).stopped}
+        chosen = self._choose(old, new, restart_all)
+        present = [one for one in chosen.changed if one.name not in chosen.absent]
+        checks = ImportChecks(supervisor.factory, new, present, self._changes.advance, renewed=chosen.renewed)
+        with closing(checks):
+            policies = chosen.absent | await self._prove(new, chosen.changed, checks)
+            proven(chosen.removed | chosen.renewed | chosen.edited)
+            await self._remove(chosen.removed, told)
+            supervisor.config, supervisor.reloading = new, True
+            checks.adopt()
+        supervisor.reconfigured()
+        told += _other_changes(old, new)
+        errors, left = await self._roll_out(chosen, policies, restart_all, told)
+        if left:
+            self._keep_tables(old, left)
+            errors.insert(0, f"did not get to {', '.join(left)}")
+        if restart_all and errors:
+            errors[-1] += "\nA replica that restarts gets the code on disk, so mend it or roll it back."
+        if errors:
+            raise Refused("; ".join([*told, *errors]))
+
+    def _choose(self, old: Config, new: Config, restart_all: bool) -> _Chosen:
+        group = self._supervisor.group
+        halted = {name for name in self._halted & old.workers.keys() if not group(name).stopped}
         edited = {name for name, one in new.workers.items() if one != old.workers.get(name) or name in halted}
         deployed = {name for name in new.workers if restart_all and self._is_deployed(name)}
         changed = [one for name, one in new.workers.items() if name in edited | deployed]
@@ -114,48 +147,33 @@ class Reloading:
             for one in changed
             if one.name in edited and one.options.get("replicas") == 0
         }
-        present = [one for one in changed if one.name not in absent]
         renewed = {one.name for one in changed if self._is_renewed(old.workers.get(one.name), one)} | deployed
-        removed = old.workers.keys() - new.workers.keys()
-        with closing(
-            ImportChecks(supervisor.factory, new, present, self._changes.advance, renewed=renewed)
-        ) as checks:
-            policies = absent | await self._prove(new, changed, checks)
-            proven(removed | renewed | edited)
-            await self._remove(removed, told)
-            supervisor.config, supervisor.reloading = new, True
-            checks.adopt()
-        supervisor.reconfigured()
-        told += ["changed the routes"] * (old.routes != new.routes or old.cron_routes != new.cron_routes)
-        told += ["changed the alerts"] * (old.alerts != new.alerts)
-        told += ["changed the log files"] * _moves_a_log(old, new)
-        errors, left, began = [], order.of_a_change(policies), supervisor.loop.now
+        return _Chosen(changed, edited, renewed, old.workers.keys() - new.workers.keys(), absent)
+
+    async def _roll_out(
+        self, chosen: _Chosen, policies: dict[str, Policy], restart_all: bool, told: list[str]
+    ) -> tuple[list[str], list[str]]:
+        """One worker after another. Returns the errors, and the workers that a halt has left untouched."""
+        errors, left, began = [], order.of_a_change(policies), self._supervisor.loop.now
         while left:
             name = left.pop(0)
             try:
-                if name in edited:
-                    await self._apply(name, policies[name], name in renewed, told)
+                if name in chosen.edited:
+                    await self._apply(name, policies[name], name in chosen.renewed, told)
                 else:
                     await self._restart(name, told)
                 if restart_all:
-                    taken = (one for one in policies if one not in left and one in renewed)
-                    self._control.halt_if_fallen(
-                        [it for one in taken for it in supervisor.group(one).replicas], began
-                    )
+                    taken = (one for one in policies if one not in left and one in chosen.renewed)
+                    replicas = [it for one in taken for it in self._supervisor.group(one).replicas]
+                    self._control.halt_if_fallen(replicas, began)
                 self._halted.discard(name)
             except Error as error:
                 errors.append(str(error))
-                if name in edited or policies[name].is_job:
+                if name in chosen.edited or policies[name].is_job:
                     self._halted.add(name)
                 if restart_all or policies[name].is_job:
                     break
-        if left:
-            self._keep_tables(old, left)
-            errors.insert(0, f"did not get to {', '.join(left)}")
-        if restart_all and errors:
-            errors[-1] += "\nA replica that restarts gets the code on disk, so mend it or roll it back."
-        if errors:
-            raise Refused("; ".join([*told, *errors]))
+        return errors, left
 
     def _is_deployed(self, name: str) -> bool:
         group = self._supervisor.application.groups.get(name)
@@ -223,9 +241,8 @@ class Reloading:
         }
         mistakes = checks.mistakes + checks.import_failures
         mistakes = mistakes or offers.mistakes(workers, new, complete=len(workers) == len(new.workers))
-        mistakes += filter(
-            None, [descriptor_shortage(sum(policy.most_replicas for policy, _ in workers.values()))]
-        )
+        if shortage := descriptor_shortage(sum(policy.most_replicas for policy, _ in workers.values())):
+            mistakes.append(shortage)
         try:
             for worker in changed:
                 if worker.listen and not mistakes:
@@ -261,8 +278,17 @@ class Reloading:
         told.append(f"{'added' if is_new else 'updated'} {name}")
 
 
-def _moves_a_log(old: Config, new: Config) -> bool:
-    pairs = [
-        (old.workers[name].log_file, new.workers[name].log_file) for name in old.workers.keys() & new.workers
-    ]
-    return any(before != after for before, after in [(old.log_file, new.log_file), *pairs])
+def _refuse_fixed_keys(old: Config, new: Config) -> None:
+    fixed = (field.name for field in fields(Config) if field.name not in _MAY_CHANGE)
+    if keys := [_KEY_NAMES.get(key, key) for key in fixed if getattr(old, key) != getattr(new, key)]:
+        raise Invalid(f"nothing was changed: {', '.join(keys)} can change only when MOP restarts")
+
+
+def _other_changes(old: Config, new: Config) -> Iterator[str]:
+    if old.routes != new.routes or old.cron_routes != new.cron_routes:
+        yield "changed the routes"
+    if old.alerts != new.alerts:
+        yield "changed the alerts"
+    kept = [(old.workers[name], new.workers[name]) for name in old.workers.keys() & new.workers]
+    if old.log_file != new.log_file or any(before.log_file != after.log_file for before, after in kept):
+        yield "changed the log files"
