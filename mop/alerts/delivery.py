@@ -1,6 +1,5 @@
 """One attempt to deliver one alert. It blocks, so the parent makes it on a thread."""
 
-import base64
 import contextlib
 import http.client
 import json
@@ -11,10 +10,10 @@ import subprocess
 import threading
 import time
 from collections.abc import Mapping
-from urllib.parse import quote, unquote, urlsplit
 
 from mop.alerts.wording import Alert
 from mop.config.application import Config
+from worker_runtime.system import direct_http
 from worker_runtime.system.signals import describe_exit
 
 TIME_LIMIT = 10.0
@@ -105,14 +104,8 @@ class Courier:
 
 
 def _post(url: str, body: bytes) -> None:
-    """http.client follows no redirect and asks no proxy, so the alert goes only where the file says."""
-    parts, headers = urlsplit(url), {"Content-Type": "application/json", "User-Agent": "mop"}
-    if parts.username is not None:
-        credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        headers["Authorization"] = f"Basic {base64.b64encode(credentials.encode()).decode()}"
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    path = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=:@!$'()*+,;[]")
-    connection = kind(parts.hostname or "", parts.port or kind.default_port, timeout=TIME_LIMIT)
+    connection, path, headers = direct_http.prepare(url, TIME_LIMIT)
+    headers |= {"Content-Type": "application/json", "User-Agent": "mop"}
     cutter = threading.Timer(TIME_LIMIT, _cut, [connection])  # a timeout alone is for each read
     cutter.daemon = True
     cutter.start()

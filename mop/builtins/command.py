@@ -133,20 +133,11 @@ def _connect(address: str, timeout: float) -> None:
 
 
 def _get(url: str, timeout: float) -> None:
-    """Straight to the program: no proxy, and no following it elsewhere."""
-    import base64
-    import http.client
-    from urllib.parse import unquote, urlsplit
+    from worker_runtime.system import direct_http
 
-    parts, headers = urlsplit(url), {}
-    if parts.username:
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    with contextlib.closing(kind(parts.hostname or "", parts.port, timeout=timeout)) as connection:
-        connection.request(
-            "GET", (parts.path or "/") + (f"?{parts.query}" if parts.query else ""), None, headers
-        )
+    connection, path, headers = direct_http.prepare(url, timeout)
+    with contextlib.closing(connection):
+        connection.request("GET", path, None, headers)
         if (status := connection.getresponse().status) >= 400:
             raise Refused(f"HTTP status {status}")
 
