@@ -38,6 +38,10 @@ class Refused(Error):
     """A failure whose message says it all, so that it is reported with no traceback."""
 
 
+class NotRestarted(Refused):
+    """A restart was refused before any replica was touched."""
+
+
 class ProgramFailed(Refused):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -55,12 +59,19 @@ class Invalid(Error, ValueError, TypeError):
 class RemoteError(Error):
     """Code in another process raised, or its process died. `traceback` is from there."""
 
+    cut_short = False
+    """The call never ended, so it may have done any part of its work."""
+
     def __init__(self, message: str, traceback: str = "") -> None:
         super().__init__(message, traceback)
         self.message, self.traceback = message, traceback
 
     def __str__(self) -> str:
         return f"{self.message}\n\n{self.traceback}" if "\n" in self.traceback else self.message
+
+
+class CutShort(RemoteError):
+    """How the parent sends a RemoteError that is `cut_short`."""
 
 
 class Deadlock(Error):
@@ -98,6 +109,10 @@ class Requeue(Error):
 
 def named(name: str, arguments: Iterable[object]) -> Error:
     """As it has come from another process."""
+    if name == CutShort.__name__:
+        lost = RemoteError(*map(str, arguments))
+        lost.cut_short = True
+        return lost
     kind = Unavailable if name == Full.__name__ else globals().get(name, Error)
     error: Error = kind(*arguments)
     return error

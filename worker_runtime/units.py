@@ -1,4 +1,4 @@
-"""Durations, rates and sizes, from and to the text that people write."""
+"""Durations, rates, sizes and counts, from and to the text that people write."""
 
 import contextlib
 import math
@@ -78,3 +78,7 @@ def format_duration(seconds: float) -> str:
 
 def format_size(size: int) -> str:
     return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

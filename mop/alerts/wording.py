@@ -9,7 +9,7 @@ from typing import Any
 
 from ipc.status import Problem
 from mop.alerts.folding import News
-from mop.logs.text import printable
+from mop.logs.text import place_in_code, printable
 
 Alert = dict[str, Any]
 
@@ -33,9 +33,7 @@ def word(
         related = [it for it in still_open if _are_related(it, first)]
         lines += [f"Still open: {it['message']}" for it in related[:_MOST_STILL_OPEN]]
     if (line := first["line"]) and news.status == "open":
-        lines.append(
-            f"{line['file']}:{line['line']}, in {line['function']}: {line['code']}".removesuffix(": ")
-        )
+        lines.append(place_in_code(line))
     if ids:
         shown = ", ".join(
             [it.partition(":")[2] for it in ids[:_NAMED_IN_TEXT]] + ["…"] * (len(ids) > _NAMED_IN_TEXT)
@@ -63,10 +61,8 @@ def dated_if_late(alert: Alert, now: float) -> Alert:
 
 
 def _are_related(one: Problem, other: Problem) -> bool:
-    return bool(one["step"] or one["worker"]) and (one["worker"], one["step"]) == (
-        other["worker"],
-        other["step"],
-    )
+    is_about_one = bool(one["step"] or one["worker"])
+    return is_about_one and one["worker"] == other["worker"] and one["step"] == other["step"]
 
 
 def _inert(text: str) -> str:

@@ -1,11 +1,9 @@
 """`mop call`."""
 
-import json
-
 import click
 
 from ipc import requests
-from mop.cli.common import MISTAKE, Failure, ask, clear_errors, config_option, worker_argument
+from mop.cli.common import MISTAKE, Failure, as_json_text, ask, clear_errors, config_option, worker_argument
 from mop.logs.text import printable
 
 
@@ -21,7 +19,6 @@ def call(name: str, action: str | None, arguments: tuple[str, ...], timeout: str
     Each VALUE is converted by the parameter's annotation; write lists and dicts as JSON. The result is
     printed as JSON.
     """
-    from ipc.jsonable import jsonable
     from worker_runtime import values
     from worker_runtime.client import action_request
 
@@ -36,7 +33,7 @@ def call(name: str, action: str | None, arguments: tuple[str, ...], timeout: str
     with clear_errors():
         seconds = values.seconds("--timeout", timeout)
         result = values.decode(ask(config, action_request(name, action, given, seconds, "text"), seconds))
-    click.echo(json.dumps(jsonable(result), indent=2))
+    click.echo(as_json_text(result))
 
 
 def _list_actions(name: str, config: str) -> None:

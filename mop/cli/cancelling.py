@@ -3,8 +3,9 @@
 import difflib
 
 from ipc import requests
-from mop.cli.common import MISTAKE, PATIENCE, Failure, ask, count_runs
+from mop.cli.common import MISTAKE, PATIENCE, Failure, ask
 from mop.route_model.run import owner_of
+from worker_runtime.units import format_count
 
 _SENT = "The cancel is sent to every instance"
 
@@ -21,11 +22,11 @@ def cancel(config: str, request: requests.CancelRuns) -> str:
     nearest = [] if count else difflib.get_close_matches(request.route or request.step, known, n=1)
     hint = f"; did you mean {nearest[0]}?" if nearest and nearest[0] not in request else "."
     if is_shared:
-        counted = f"Cancelled {count_runs(count)} {which} that this instance knows of"
+        counted = f"Cancelled {format_count(count, 'run')} {which} that this instance knows of"
         return f"{counted}{hint} {_SENT}, for any others."
     if not count and (request.route or request.step) not in known:
         raise Failure(f"no run {which} was running, and MOP knows no such name{hint}".rstrip("."), MISTAKE)
-    return f"Cancelled {count_runs(count)} {which}." if count else f"No run {which} was running."
+    return f"Cancelled {format_count(count, 'run')} {which}." if count else f"No run {which} was running."
 
 
 def _of_one_run(config: str, run_id: str, count: int, is_shared: bool) -> str:
@@ -41,5 +42,5 @@ def _of_one_run(config: str, run_id: str, count: int, is_shared: bool) -> str:
         return f"The run {run_id} was not running."
     ended = f"The run {run_id} has already ended ({status})"
     if count:
-        return f"{ended}. Cancelled {count_runs(count, 'child run')} of it."
+        return f"{ended}. Cancelled {format_count(count, 'child run')} of it."
     return f"{ended}. {_SENT}, for any child run of it." if is_shared else f"{ended}; nothing was cancelled."

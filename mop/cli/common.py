@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, overload
 
@@ -50,8 +51,10 @@ def complete_worker(context: click.Context, parameter: click.Parameter, typed: s
 worker_argument = click.argument("name", shell_complete=complete_worker)
 
 
-def count_runs(count: int, kind: str = "run") -> str:
-    return f"{count:,} {kind}{'' if count == 1 else 's'}"
+def as_json_text(value: object) -> str:
+    from ipc.jsonable import jsonable
+
+    return json.dumps(jsonable(value), indent=2)
 
 
 class Failure(click.ClickException):

@@ -9,6 +9,7 @@ from ipc import requests
 from mop.cli.common import MISTAKE, NOT_RUNNING, Failure, ask, complete_worker, config_option, worker_argument
 from mop.config.file import read_state_dir
 from mop.logs.text import printable
+from worker_runtime.units import format_count
 
 _LAST_WORDS = 3.0  # bounded, since from another container the pid is someone else's
 
@@ -107,7 +108,7 @@ def scale(name: str, replicas: int | None, config: str) -> None:
     This lasts until its table changes, or MOP exits. With auto, it follows its range again.
     """
     outcome = ask(config, requests.Scale(name, replicas), timeout=None)
-    done = "follows its work" if replicas is None else f"has {replicas} replica{'' if replicas == 1 else 's'}"
+    done = "follows its work" if replicas is None else f"has {format_count(replicas, 'replica')}"
     _tell(f"{name} {done}", outcome["harms"])
     if outcome["stopped"]:
         click.echo(f"It is stopped; `mop start {name}` starts it.")

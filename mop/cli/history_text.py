@@ -7,7 +7,8 @@ import click
 
 from ipc.replies import HistoryEntry
 from ipc.status import CodeLine
-from mop.logs.text import printable
+from mop.events.origin import Origin
+from mop.logs.text import place_in_code, printable
 from worker_runtime.system.signals import describe_exit
 from worker_runtime.units import format_duration
 
@@ -59,12 +60,10 @@ def of_mop(entries: list[HistoryEntry], is_running: bool) -> list[str]:
 
 def headline(entry: HistoryEntry) -> str:
     kind, outcome, seconds = entry["kind"], entry["outcome"], entry["seconds"]
-    who = "" if entry["worker"] is None else f"{entry['worker']}.{entry['replica']}  ".replace(".None ", " ")
-    took = (
-        ""
-        if not seconds or seconds < 0.001
-        else f" {'in' if outcome == 'succeeded' else 'after'} {format_duration(seconds)}"
-    )
+    who = "" if entry["worker"] is None else f"{Origin(entry['worker'], entry['replica'])}  "
+    took = ""
+    if kind != "end" and seconds and seconds >= 0.001:
+        took = f" {'in' if outcome == 'succeeded' else 'after'} {format_duration(seconds)}"
     if kind == "restart":
         what = outcome
     elif kind == "end":
@@ -75,7 +74,7 @@ def headline(entry: HistoryEntry) -> str:
         what = " ".join(filter(None, [kind, entry["slot"], outcome]))
     joint = " " if outcome == "killed" else ": "
     detail = entry["detail"] and joint + printable(entry["detail"])
-    return f"{entry['time']}  {printable(who)}{click.style(what, bold=True)}{took * (kind != 'end')}{detail}"
+    return f"{entry['time']}  {printable(who)}{click.style(what, bold=True)}{took}{detail}"
 
 
 def _body(entry: HistoryEntry, *, with_stack: bool) -> Iterator[str]:
@@ -99,5 +98,4 @@ def _body(entry: HistoryEntry, *, with_stack: bool) -> Iterator[str]:
 
 
 def _place(line: CodeLine) -> str:
-    code = line["code"] and f": {line['code']}"
-    return printable(f"At {line['file']}:{line['line']}, in {line['function']}{code}")
+    return printable(f"At {place_in_code(line)}")

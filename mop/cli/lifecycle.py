@@ -4,28 +4,13 @@ import contextlib
 import gc
 import os
 import signal
-import time
-from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 
 from mop.cli.common import FAILED, MISTAKE, Failure, clear_errors, complete_worker, config_option
 from mop.config.file import ConfigError, folder_of, read
 
-if TYPE_CHECKING:
-    from mop.config.application import Config
-    from mop.core.cron import Cron
-    from mop.core.policy import Policy
-
 _TEMPLATES = os.path.join(os.path.dirname(__file__), "templates")
-
-
-def _load(path: str) -> "Config":
-    from mop.config.application import load
-
-    with clear_errors():
-        return load(path)
 
 
 @click.command()
@@ -79,18 +64,20 @@ def run(exit_with: str | None, watch: bool, config: str) -> None:
             if early and not os.waitpid(early.pid, os.WNOHANG)[0]:  # the run ended before it came to be used
                 os.kill(early.pid, signal.SIGKILL)
                 os.waitpid(early.pid, 0)
-    os._exit(
-        status
-    )  # all is flushed, and a thread that is stuck on stdout or a disk must not hold up the exit
+    # All is flushed, and a thread that is stuck on stdout or a disk must not hold up the exit.
+    os._exit(status)
 
 
 @click.command()
 @config_option
 def check(config: str) -> None:
     """Check the file and import every target, calling no hook. Shows the orders and the next cron times."""
+    from mop.cli.plan_text import print_plan
+    from mop.config.application import load
     from mop.parent.check import check_imports
 
-    loaded = _load(config)
+    with clear_errors():
+        loaded = load(config)
     try:
         findings = check_imports(loaded)
     except OSError as error:
@@ -98,41 +85,4 @@ def check(config: str) -> None:
     if mistakes := findings.mistakes + findings.import_failures:
         raise Failure(ConfigError(config, mistakes), MISTAKE if findings.mistakes else FAILED)
     click.echo(f"{config} is fine.")
-    _print_plan({name: policy for name, (policy, _) in findings.workers.items() if policy.replicas}, loaded)
-
-
-def _print_next_slots(whose: str, cron: "Cron") -> None:
-    click.echo(f"\nNext runs of {whose} ({cron.text}, {cron.zone})")
-    slot = int(time.time())
-    for _ in range(3):
-        slot = cron.next_after(slot)
-        click.echo(f"  {datetime.fromtimestamp(slot, cron.zone):%a %Y-%m-%d %H:%M:%S %Z}")
-
-
-def _print_plan(policies: "dict[str, Policy]", config: "Config") -> None:
-    from mop.core import order
-    from worker_runtime.units import format_duration
-
-    for title, rank in (("Start order", order.start_rank), ("Stop order", order.stop_rank)):
-        click.echo(f"\n{title}")
-        for number, names in enumerate(order.groups(policies, rank), 1):
-            shown = [
-                name if policies[name].replicas == 1 else f"{name} x{policies[name].replicas}"
-                for name in names
-            ]
-            click.echo(f"  {number}. {', '.join(shown)}")
-    longest = min(order.longest_stop(policies), config.shutdown_timeout or float("inf"))
-    click.echo(f"\nLongest possible stop: {format_duration(longest)}")
-    for name, policy in policies.items():
-        if policy.cron and policy.scheduled:
-            _print_next_slots(name, policy.cron)
-    for name, route in config.cron_routes.items():
-        _print_next_slots(f"the route {name}", route.cron)
-    later: dict[str, list[str]] = {}
-    for name, other in order.gone_too_soon(policies):
-        later.setdefault(name, []).append(other)
-    for name, others in later.items():
-        click.echo(
-            f"\nWarning: {name} both starts and stops before {', '.join(others)}. "
-            f"If it is needed to the end, raise its stop_priority."
-        )
+    print_plan({name: policy for name, (policy, _) in findings.workers.items() if policy.replicas}, loaded)

@@ -12,6 +12,7 @@ import click
 from ipc import requests
 from mop.cli.common import FAILED, INTERRUPTED, MISTAKE, Failure, ask, config_option, worker_argument
 from mop.logs.text import printable
+from worker_runtime.units import format_count
 
 if TYPE_CHECKING:
     from ipc.replies import HotLine, Profile
@@ -72,14 +73,14 @@ def profile(name: str, seconds: int, output: str | None, config: str) -> None:
 
 
 def _report(found: Profile) -> str:
-    name, count, seconds = found["worker"], len(found["replicas"]), f"{found['seconds']:.0f} s"
+    name, seconds = found["worker"], f"{found['seconds']:.0f} s"
     if not found["samples"]:
         parts = [
             f"No Python code of {name} was at work in {seconds}. `mop stack {name}` shows where it waits."
         ]
     else:
-        samples = f"{found['samples']:,} sample{'s' * (found['samples'] > 1)}"
-        parts = [f"{name}: {samples} of {count} replica{'s' * (count > 1)} in {seconds}"]
+        samples, replicas = format_count(found["samples"], "sample"), len(found["replicas"])
+        parts = [f"{name}: {samples} of {format_count(replicas, 'replica')} in {seconds}"]
         parts.append(_table("Hottest lines", found["lines"]))
         if found["own_lines"] and found["own_lines"][:_LINES_SHOWN] != found["lines"][:_LINES_SHOWN]:
             parts.append(_table("Your lines, with the libraries that they call", found["own_lines"]))

@@ -13,12 +13,13 @@ from mop.cli.common import (
     MISTAKE,
     PATIENCE,
     Failure,
+    as_json_text,
     ask,
     clear_errors,
     config_option,
-    count_runs,
 )
 from mop.logs.text import printable
+from worker_runtime.units import format_count
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -36,12 +37,6 @@ def _text(argument: str) -> str:
     return argument.encode(errors="backslashreplace").decode()
 
 
-def _json(value: object) -> str:
-    from ipc.jsonable import jsonable
-
-    return json.dumps(jsonable(value), indent=2)
-
-
 @click.group(invoke_without_command=True)
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
@@ -49,10 +44,10 @@ def _json(value: object) -> str:
 def routes(context: click.Context, config: str, as_json: bool) -> None:
     """Show routes and their counts; start, list, cancel and retry runs."""
     if context.invoked_subcommand is None:
-        from mop.cli.table import render_routes
+        from mop.cli.routes_text import render_routes
 
         found = ask(config, requests.GetRoutes(), PATIENCE)
-        click.echo(_json(found) if as_json else render_routes(found))
+        click.echo(as_json_text(found) if as_json else render_routes(found))
 
 
 @routes.command("start", context_settings={"ignore_unknown_options": True})  # so that -1 is a payload
@@ -85,6 +80,8 @@ def _start(
 
     try:
         value = json.loads(payload)
+    except RecursionError:
+        raise Failure("the payload is nested too deep", MISTAKE) from None
     except ValueError as error:
         raise Failure(f"the payload is not JSON ({error}); quote it, as in '{{\"n\": 1}}'", MISTAKE) from None
     terms: dict[str, Any] = {"delay": delay, "at": None if at is None else _time(at), "priority": priority}
@@ -111,7 +108,7 @@ def _start(
         raise Failure(
             f"stopped waiting, but the run {run_id} {fate}; `{stop}` ends it", INTERRUPTED
         ) from None
-    click.echo(_json(result))
+    click.echo(as_json_text(result))
 
 
 def _time(text: str) -> "datetime":
@@ -164,28 +161,13 @@ def _list(
     config: str,
 ) -> None:
     """List the runs that this instance knows, newest first."""
-    from mop.cli.table import columns, first_line
+    from mop.cli.routes_text import render_page
 
     page = ask(_file(config), requests.ListRuns(route, status, search, cursor, limit), PATIENCE)
     if as_json:
-        click.echo(_json({"runs": page["runs"], "cursor": page["cursor"]}))
+        click.echo(as_json_text({"runs": page["runs"], "cursor": page["cursor"]}))
         return
-    rows = [
-        [
-            run["id"],
-            run["route"],
-            run["status"],
-            run["step_id"],
-            run["started"],
-            run["ended"],
-            first_line(run["error"]),
-        ]
-        for run in page["runs"]
-    ]
-    headings = ("RUN", "ROUTE", "STATUS", "STEP", "STARTED", "ENDED", "ERROR")
-    click.echo(
-        "\n".join(columns(headings, rows)) if rows else f"No {'more ' if cursor else ''}runs were found."
-    )
+    click.echo(render_page(page) if page["runs"] else f"No {'more ' if cursor else ''}runs were found.")
     if page["cursor"]:
         click.echo(f"mop: there may be more; repeat this with --cursor {page['cursor']}", err=True)
 
@@ -195,6 +177,8 @@ def _list(
 @config_option
 def _show(run_id: str, config: str) -> None:
     """Show one run, with its progress, its payload and any error."""
+    import textwrap
+
     from ipc.large import reference_in
     from mop.cli.progress import how_far
     from worker_runtime.values import decode
@@ -210,14 +194,12 @@ def _show(run_id: str, config: str) -> None:
         shown["progress"] = how_far(done, total) or None
     if tolerated := ask(_file(config), requests.CountTolerated(run_id), PATIENCE):
         listing = f"mop routes list --search {shlex.quote(run_id + '@@')}"
-        shown["tolerated"] = f"{count_runs(tolerated, 'failed part')}; see `{listing}`"
+        shown["tolerated"] = f"{format_count(tolerated, 'failed part')}; see `{listing}`"
     if payload := run["payload"]:
         with clear_errors():
             large = reference_in(payload)
-            text = f"({large.size:,} bytes)" if large else _json(decode(payload, in_outline=True))
+            text = f"({large.size:,} bytes)" if large else as_json_text(decode(payload, in_outline=True))
         shown["result" if run["status"] == "done" else "payload"] = text
-    import textwrap
-
     for key, value in shown.items():
         if value is not None:
             text = printable(str(value))
@@ -229,19 +211,10 @@ def _show(run_id: str, config: str) -> None:
 @config_option
 def _failed(as_json: bool, config: str) -> None:
     """List the latest 1,000 failed runs, newest first."""
-    from mop.cli.table import columns
+    from mop.cli.routes_text import render_failed
 
     runs = ask(_file(config), requests.GetFailedRuns(), PATIENCE)
-    rows = [
-        [run["id"], run["route"], run["step_id"], run["ended"], (run["error"] or "").partition("\n")[0]]
-        for run in runs
-    ]
-    table = (
-        "\n".join(columns(("RUN", "ROUTE", "STEP", "FAILED", "ERROR"), rows))
-        if runs
-        else "No run has failed."
-    )
-    click.echo(_json(runs) if as_json else table)
+    click.echo(as_json_text(runs) if as_json else render_failed(runs))
 
 
 @routes.command("retry")
@@ -253,7 +226,7 @@ def _retry(run_id: str | None, everything: bool, config: str) -> None:
     if everything == (run_id is not None):
         raise Failure("give either a run's id or --all", MISTAKE)
     count = ask(_file(config), requests.RetryRuns(run_id), PATIENCE)
-    click.echo(f"Retrying {count_runs(count)}.")
+    click.echo(f"Retrying {format_count(count, 'run')}.")
 
 
 @routes.command("discard")
@@ -265,4 +238,4 @@ def _discard(run_id: str | None, tolerated: bool, config: str) -> None:
     if tolerated == (run_id is not None):
         raise Failure("give either a run's id or --tolerated", MISTAKE)
     count = ask(_file(config), requests.DiscardRun(run_id), PATIENCE)
-    click.echo(f"Discarded {count_runs(count, 'tolerated part') if run_id is None else printable(run_id)}.")
+    click.echo(f"Discarded {format_count(count, 'tolerated part') if run_id is None else printable(run_id)}.")

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from mop.logs.text import printable
+from mop.logs.text import place_in_code, printable
 from worker_runtime.units import format_duration, format_size
 
 if TYPE_CHECKING:
     from ipc.stats import StandardStats
-    from ipc.status import ReplicaStatus, RouteItem, RoutesOverview, Status
+    from ipc.status import ReplicaStatus, RoutesOverview, Status
 
 _HEADINGS = ("WORKER", "STATE", "PID", "UP", "CPU", "MEMORY", "CALLS", "ERRORS", "RESTARTS", "NOW")
 
@@ -50,7 +50,7 @@ def render_status(status: Status) -> str:
         paint(row, fg="red") if troubled & {(it["name"], it["replica"]), (it["name"], None)} else row
         for row, it in zip(rows, workers, strict=True)
     ]
-    lines += _cron_table(status)
+    lines += cron_table(status)
     if status["scripts"]:
         scripts = [
             [name, it["kind"], it["version"] or None, first_line(it["broken"] or it["last_error"])]
@@ -73,17 +73,14 @@ def _problem_lines(status: Status) -> Iterator[str]:
         yield "It runs an older MOP, which keeps no list of problems; `mop status` there has more."
         yield from (one_line(f"{_name(it)}: {it['problem']}") for it in status["workers"] if it["problem"])
         return
+    now = datetime.fromisoformat(status["time"])
     for problem in status["problems"]:
-        label = paint(
-            problem["severity"], fg="red" if problem["severity"] == "error" else "yellow", bold=True
-        )
-        age = (
-            datetime.fromisoformat(status["time"]) - datetime.fromisoformat(problem["since"])
-        ).total_seconds()
+        severity = problem["severity"]
+        label = paint(severity, fg="red" if severity == "error" else "yellow", bold=True)
+        age = (now - datetime.fromisoformat(problem["since"])).total_seconds()
         yield f"{label}, for {format_duration(max(1, round(age)))}: {one_line(problem['message'])}"
         if line := problem["line"]:
-            where = f"{line['file']}:{line['line']}, in {line['function']}: {line['code']}"
-            yield f"  {one_line(where.removesuffix(': '))}"
+            yield f"  {one_line(place_in_code(line))}"
 
 
 def _scaling_notes(status: Status) -> list[str]:
@@ -141,18 +138,7 @@ def _notes(worker: ReplicaStatus) -> Iterator[str]:
         yield f"saved state: {saved['state']}"
 
 
-def _route_notes(overview: RoutesOverview) -> Iterator[str]:
-    if overview["broker"]["problem"]:
-        yield f"routes are held up: {overview['broker']['problem']}"
-    for name, step in overview["steps"].items():
-        if not step["consumers"] and name != "(any)":  # failed runs whose step is not known here
-            yield f"the step {name} has no consumer, and {step['waiting']:,} waiting"
-        if step["failed"]:
-            runs = f"{step['failed']:,} failed run{'s' * (step['failed'] != 1)}"
-            yield f"the step {name} has {runs}; see `mop routes failed`"
-
-
-def _cron_table(overview: RoutesOverview) -> list[str]:
+def cron_table(overview: RoutesOverview) -> list[str]:
     rows = [
         [name, it["cron"], it["timezone"], it["next_run"] and _slot(it["next_run"])]
         for name, it in overview.get("cron_routes", {}).items()  # another instance may be older
@@ -164,53 +150,3 @@ def _slot(time: str) -> str:
     wait = _seconds_until(time)
     when = f"in {format_duration(max(0, wait))}" if wait > -1 else f"{format_duration(-wait)} late"
     return f"{datetime.fromisoformat(time).isoformat(timespec='seconds')}, {when}"
-
-
-def _describe(item: RouteItem) -> str:
-    if "step" in item:
-        what = item["step"]
-    elif "route" in item:
-        what = f"route {item['route']}"
-    else:
-        what = f"{item['shape']} by {item['key']}" if "key" in item else item["shape"]
-    if each := item.get("each"):
-        what += " for each" if each is True else f" for each of {each}"
-    if "name" in item:
-        what += f", as {item['name']}"
-    return f"{what}, tolerating {item['tolerate']:,}" if "tolerate" in item else what
-
-
-def _tree(item: RouteItem, lead: str = "", indent: str = "") -> Iterator[tuple[str, RouteItem]]:
-    """The item and all inside it, each with its line. `indent` goes before the lines of its branches."""
-    yield lead + _describe(item), item
-    if "shape" not in item:
-        return
-    for number, (name, branch) in enumerate(item["branches"].items(), 1):
-        fork, stem = ("└─ ", "   ") if number == len(item["branches"]) else ("├─ ", "│  ")
-        label = f"{name}: " if "key" in item else ""
-        if "shares" in item:
-            label = f"{item['shares'][name] * 100:.3g}%: "
-        yield from _tree(branch, indent + fork + label, indent + stem)
-
-
-def render_routes(overview: RoutesOverview) -> str:
-    shown = set()
-
-    def counts(name: str) -> list[object]:
-        step = overview["steps"][name]
-        shown.add(name)
-        return [step["worker"], step["waiting"], step["running"], step["failed"]]
-
-    rows = [
-        [route, line, item["mode"], *(counts(item["step"]) if "step" in item else [None] * 4)]
-        for route, items in overview["routes"].items()
-        for whole in items
-        for line, item in _tree(whole)
-    ]
-    rows += [["-", name, None, *counts(name)] for name in overview["steps"] if name not in shown]
-    if not rows:
-        return "There are no routes, and no worker offers a step."
-    table = columns(("ROUTE", "STEP", "MODE", "WORKER", "WAITING", "RUNNING", "FAILED"), rows)
-    table += _cron_table(overview)
-    notes = list(map(printable, _route_notes(overview)))
-    return "\n".join([*table, "", *notes] if notes else table)

@@ -14,7 +14,7 @@ _CRON_DAEMON = re.compile(
 )
 
 
-def convert(paths: list[str], files: Files, user_column: bool | None = None) -> Application:
+def convert(paths: list[str], files: Files, user_column: bool | None) -> Application:
     application = Application()
     sources = [files.read(path) for path in {os.path.realpath(path): path for path in paths}.values()]
     openings = {source: _opening(source) for source in sources}

@@ -24,7 +24,7 @@ _PLAIN_WORD = re.compile(r"(?:[\w@%+=:,./-]|\0[\w+]+\0)+")
 
 def notes(application: Application) -> list[str]:
     """Each is said once, with the names of all the workers that it concerns."""
-    return [*dict.fromkeys(application.notes), *(_about(*one) for one in _concerned(application).items())]
+    return _listed(application, _concerned(application))
 
 
 def _concerned(application: Application) -> dict[str, list[str]]:
@@ -35,14 +35,15 @@ def _concerned(application: Application) -> dict[str, list[str]]:
     return names
 
 
-def _about(note: str, names: list[str]) -> str:
-    return f"{', '.join(names)}: {note}"
+def _listed(application: Application, concerned: dict[str, list[str]]) -> list[str]:
+    of_workers = [f"{', '.join(names)}: {note}" for note, names in concerned.items()]
+    return [*dict.fromkeys(application.notes), *of_workers]
 
 
 def write(application: Application) -> str:
     document, workers = tomlkit.document(), application.workers
     shared = {note: names for note, names in _concerned(application).items() if len(names) > 1}
-    for line in _comment([*dict.fromkeys(application.notes), *(_about(*one) for one in shared.items())]):
+    for line in _comment(_listed(application, shared)):
         document.add(tomlkit.comment(line))
     if common := _common_variables(workers):
         document["env"] = {name: _item(value, workers[0]) for name, value in common.items()}

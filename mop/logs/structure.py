@@ -44,9 +44,8 @@ class Record(NamedTuple):
             first, newline, rest = text.partition("\n")
             text = f"{first}{'  ' if first else ''}{' '.join(pairs)}{newline}{rest}"
         text = f"{text}\n{self.exception}" if self.exception else text
-        return (
-            text if text.isascii() else text.encode(errors="backslashreplace").decode()
-        )  # JSON has surrogates
+        # JSON has surrogates.
+        return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
     def keys(self) -> dict[str, object]:
         found = {"logger": self.logger, "exception": self.exception, "fields": self.fields}

@@ -1,6 +1,10 @@
-"""Makes workers' text safe to show on a terminal."""
+"""Workers' text and code, as they are shown to people."""
 
 import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ipc.status import CodeLine
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -8,3 +12,8 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 def printable(text: str) -> str:
     """Control characters are spelt out, so that no worker's text can steer a terminal or forge a line."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def place_in_code(line: "CodeLine") -> str:
+    code = line["code"] and f": {line['code']}"
+    return f"{line['file']}:{line['line']}, in {line['function']}{code}"

@@ -29,7 +29,7 @@ from mop.replicas.supervisor import Supervisor
 from mop.server.server import LATER, Caller, ServiceServer
 from mop.services.bus.subscribers import Subscribers
 from mop.services.deadlocks import Deadlocks
-from worker_runtime.errors import Deadlock, Error, Invalid, Refused, Unavailable
+from worker_runtime.errors import Deadlock, Error, Invalid, NotRestarted, Refused, Unavailable
 from worker_runtime.values import decode
 
 _LONGEST_LINE = 300
@@ -82,7 +82,10 @@ class Control:
     async def _run_job(self, replicas: list[Replica], why: str) -> None:
         now, chosen = self._supervisor.loop.now, [replica for replica in replicas if replica.in_service]
         for replica in chosen:  # one that has a process is from before its table said `once`
-            replica.launch(now) if replica.ending else replica.replace(now, Cause(Reason.REQUESTED, why))
+            if replica.ending:
+                replica.launch(now)
+            else:
+                replica.replace(now, Cause(Reason.REQUESTED, why))
         for replica in chosen:
             await self._until_started(replica)
             _refuse_if_stopped(replica.group)
@@ -180,23 +183,19 @@ class Control:
                 _refuse_if_stopped(supervisor.group(worker))
                 await self._changes.next_state()
             if problems := checks.mistakes + checks.import_failures:
-                raise Refused(
-                    supervisor.journal.secrets.mask("nothing was restarted: " + "\n".join(problems))
-                )
+                why = "nothing was restarted: " + "\n".join(problems)
+                raise NotRestarted(supervisor.journal.secrets.mask(why))
             _refuse_if_stopped(supervisor.group(worker))
             checks.adopt()
 
     async def _until_started(self, replica: Replica) -> None:
         """A job has started once it has completed."""
         while replica.is_under_way:
-            self._halt_if_failed(replica)
+            if replica.cause and not replica.cause.planned:
+                self._halt(replica, replica.cause.detail)
             await self._changes.next_state()
         if replica.ending and replica.ending.status:
             self._halt(replica, replica.ending.detail, "{} failed")
-
-    def _halt_if_failed(self, replica: Replica) -> None:
-        if replica.cause and not replica.cause.planned:
-            self._halt(replica, replica.cause.detail)
 
     def _halt(self, replica: Replica, detail: str, opening: str = "halted at {}") -> NoReturn:
         driver, journal = self._supervisor.driver(replica), self._supervisor.journal

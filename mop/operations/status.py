@@ -1,4 +1,4 @@
-"""Answers the questions that operators ask: status, health, why, stacks."""
+"""Answers the questions that operators ask: the status, health, restarts and the way to `admin`."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -79,9 +79,11 @@ class StatusService:
 
     def _replica(self, driver: Driver) -> ReplicaStatus:
         replica, history, usage = driver.replica, driver.history, driver.usage
-        now, pid, call = self._loop.now, driver.pid, driver.replica.call
+        now, pid, call = self._loop.now, driver.pid, replica.call
+        call = call if call and not call.is_check else None
         next_run = self._cycles.next_run(driver)
         up = usage.started is not None and replica.phase is Phase.RUNNING
+        is_measured = usage.started and pid and replica.state != "starting"
         return {
             "name": driver.name,
             "replica": replica.index,
@@ -97,16 +99,14 @@ class StatusService:
             "restarts": history.restart_counts.total(),
             "last_restart": _last_restart(history.last_restart) if history.last_restart else None,
             "uptime_seconds": round(now - (usage.started or 0), 3) if up else None,
-            "cpu_percent": round(usage.cpu_percent(pid, now), 1)
-            if usage.started and pid and replica.state != "starting"
-            else None,
+            "cpu_percent": round(usage.cpu_percent(pid, now), 1) if is_measured else None,
             "cpu_seconds": usage.cpu_seconds(pid),
             "memory_bytes": usage.memory(pid) or None,
             "threads": driver.threads if pid else None,
             "pool_threads": (driver.process and driver.process.pool_threads) or None,
             "template_pid": self._supervisor.factory.templates.pid(driver.name),
-            "call": call.label if call and not call.is_check else None,
-            "call_age_seconds": round(now - call.began, 3) if call and not call.is_check else None,
+            "call": call.label if call else None,
+            "call_age_seconds": round(now - call.began, 3) if call else None,
             "calls": {
                 kind: {"count": tally.count, "errors": tally.errors, "seconds": tally.seconds}
                 for kind, tally in history.calls.items()
@@ -156,13 +156,11 @@ class StatusService:
             if driver.replica.policy.enabled and not driver.replica.well(now)
         ]
         disk = self._database.problem
+        can_store = not disk and not self._routes.engine.problem
         return {
             "state": application.state.value,
             "healthy": application.healthy(now) and not disk,
-            "ready": application.state is State.RUNNING
-            and not disk
-            and serving
-            and not self._routes.engine.problem,
+            "ready": application.state is State.RUNNING and serving and can_store,
             "unwell": [*unwell, *filter(None, [disk])],
         }
 

@@ -94,7 +94,7 @@ class Cycles:
         if driver.history.failing and driver.process:
             driver.process.catch_up()
             last_error = driver.history.last_error or ""
-            self._supervisor.events.emit(WorkerFailing(driver.origin, FAILING_AFTER, last_error))
+            self._emit(WorkerFailing(driver.origin, FAILING_AFTER, last_error))
 
     def review(self) -> None:
         """The wall clock may have jumped."""
@@ -165,18 +165,8 @@ class Cycles:
             self._emit(
                 CronSlotInterrupted(origin, self._supervisor.journal.timestamp(slot, "seconds"), loss.detail)
             )
-        self._emit(
-            CycleEnded(
-                origin,
-                slot,
-                False,
-                "interrupted",
-                loss.detail,
-                loss.stack,
-                seconds,
-                by_request=loss.requested,
-            )
-        )
+        detail, stack, by_request = loss.detail, loss.stack, loss.requested
+        self._emit(CycleEnded(origin, slot, False, "interrupted", detail, stack, seconds, (), by_request))
 
     def _release(self, driver: Driver, slot: int | None) -> None:
         if slot is not None:

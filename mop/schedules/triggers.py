@@ -11,7 +11,7 @@ from mop.replicas.supervisor import Supervisor
 from mop.schedules.cycles import CycleJob, Cycles
 from mop.server.server import LATER, Caller, ServiceServer
 from mop.services.deadlocks import Deadlocks
-from worker_runtime.errors import Invalid, RemoteError, Unavailable
+from worker_runtime.errors import CutShort, Invalid, RemoteError, Unavailable
 
 MAX_WAITING_TRIGGERS = 100
 
@@ -34,11 +34,11 @@ class _TriggeredCycle(CycleJob):
 
     def lost(self, loss: Loss) -> None:
         super().lost(loss)
-        self._fail(f"the cycle was cut short: {loss.detail}", loss.stack)
+        self._fail(f"the cycle was cut short: {loss.detail}", loss.stack, CutShort)
 
-    def _fail(self, why: str, traceback: str) -> None:
+    def _fail(self, why: str, traceback: str, kind: type[RemoteError] = RemoteError) -> None:
         if self._caller.waiting:
-            self._caller.refuse(RemoteError(self._mask(why), self._mask(traceback)))
+            self._caller.refuse(kind(self._mask(why), self._mask(traceback)))
 
 
 class Triggers:

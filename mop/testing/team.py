@@ -185,10 +185,9 @@ class Team:
     ) -> bool:
         def most(step: str) -> int:
             offer = self._offers[step]
-            is_free = self._workers[offer.worker].is_serving and not self._turns.waits_on(
-                offer.worker, waiter
-            )
-            return (offer.manner.batch or 1) * is_free
+            if not self._workers[offer.worker].is_serving or self._turns.waits_on(offer.worker, waiter):
+                return 0
+            return offer.manner.batch or 1
 
         with contextlib.ExitStack() as turn:
             with self._state:

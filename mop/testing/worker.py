@@ -94,9 +94,8 @@ class Harness:
             arguments = {**(arguments or {}), **keywords}
         request = action_request(self._here.name, action, arguments, None, hold=Held)
         call = calls.Action(action, request.arguments, request.deadline, None)
-        return decode(
-            _raised(next(self._perform("action", self._hosted.action(action).manner, iter([call]))))
-        )
+        manner = self._hosted.action(action).manner
+        return decode(_raised(next(self._perform("action", manner, iter([call])))))
 
     def map(
         self, action: str, items: Iterable[Any], *, type: Any = None, return_errors: bool = False

@@ -99,3 +99,8 @@ def test_init_overwrites_nothing(app):
     assert app.cli("init").returncode == 2
     assert (app.folder / "app.py").read_text() == "mine"
     assert not app.config.exists()
+
+
+def test_a_payload_that_is_nested_too_deep_is_a_mistake(app):
+    result = app.write(ONE).cli("routes", "start", "any", "[" * 100_000)
+    assert (result.returncode, result.stderr) == (2, "mop: the payload is nested too deep\n")

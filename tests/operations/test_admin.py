@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import free_port, until
+from support.admin import start_with_admin
 from support.web import fetch
 
 from mop.builtins.admin import api
@@ -23,10 +24,7 @@ class W(Traced):
 
 @pytest.fixture
 def admin(app):
-    app.port = free_port()
-    config = f'admin.listen = "127.0.0.1:{app.port}"\nworkers.w = {{ target = "app:W", settings.password = "hunter2" }}'
-    app.start(config, CODE, checks=0.1)
-    app.token = (app.folder / ".mop/admin.token").read_text()
+    start_with_admin(app, 'workers.w = { target = "app:W", settings.password = "hunter2" }', CODE, checks=0.1)
     return partial(fetch, app.port, authorization=f"Bearer {app.token}")
 
 
@@ -160,6 +158,25 @@ def test_metrics_parse_whatever_the_stats_are_called_and_no_path_shows_a_passwor
     assert found["mop_worker_memory_bytes", "0", "w"] > 10**6
     replies = [admin(path.format(name="w")) for path in [*api._READS, "/metrics"]]
     assert {(reply.status, "hunter2" in reply.text) for reply in replies} == {(200, False)}
+
+
+def test_a_failure_says_by_a_field_that_it_was_cut_short_or_restarted_nothing(app):
+    code = """
+    def do_work(): os._exit(3)
+    @mop.action
+    def pretend(): raise OSError("it was cut short, and nothing was restarted")
+    """
+    start_with_admin(app, 'workers.w = { target = "app", passive = true }', code)
+
+    def failure(path):
+        reply = fetch(app.port, path, "POST", authorization=f"Bearer {app.token}")
+        return reply.status, {key for key, value in reply.json.items() if value is True}
+
+    assert failure("/api/actions/w/pretend") == (500, set())
+    assert failure("/admin/workers/w/trigger?wait=true") == (500, {"cut_short"})
+    app.wait_for_restart("w")
+    app.write_code("import nowhere")
+    assert failure("/admin/workers/w/restart") == (409, {"not_restarted"})
 
 
 def test_a_given_token_and_public_metrics(app):

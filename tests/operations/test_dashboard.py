@@ -10,8 +10,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 from support import PATIENCE, alive, free_port, need_namespaces, need_program, until
+from support.admin import start_with_admin
 from support.app import MOP
-from support.browser import PHONE, chromium, watched_page
+from support.browser import PHONE, chromium, fits, told, watched_page
 
 MARKUP = "<img src=x onerror=alert(1)><b>"
 DATED = re.compile(r"\d+ [A-Z][a-z]{2} \d\d:\d\d:\d\d")
@@ -66,10 +67,10 @@ def pages(browser):
 @pytest.fixture
 def sign_in(app, pages):
     def sign_in(config, command=MOP, **options):
-        port = free_port()
-        app.start(f'admin.listen = "127.0.0.1:{port}"\n{config}', CODE, checks=0.3, command=command)
-        page = pages(f"http://127.0.0.1:{port}/", **options)
-        page.goto(f"http://127.0.0.1:{port}/dashboard?token={(app.folder / '.mop/admin.token').read_text()}")
+        start_with_admin(app, config, CODE, checks=0.3, command=command)
+        root = f"http://127.0.0.1:{app.port}/"
+        page = pages(root, **options)
+        page.goto(f"{root}dashboard?token={app.token}")
         expect(page.get_by_role("heading", name="Workers")).to_be_visible()
         return page
 
@@ -80,21 +81,10 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).last.click()
 
 
-def told(page, text):
-    expect(page.get_by_role("alert").last).to_contain_text(text)
-
-
 def after_a_refresh(page):
     for _ in range(2):
         with page.expect_response("**/admin/workers"):
             pass
-
-
-def fits(page):
-    return page.evaluate(
-        """() => document.documentElement.scrollWidth <= innerWidth &&
-        [...document.querySelectorAll("aside, .name")].every((it) => it.scrollWidth <= it.clientWidth)"""
-    )
 
 
 def test_nothing_stale_passes_for_live_through_a_hang_a_freeze_a_kill_and_the_same_pid(app, sign_in):
@@ -153,7 +143,7 @@ def test_nothing_stale_passes_for_live_through_a_hang_a_freeze_a_kill_and_the_sa
         page.get_by_role("link", name="History", exact=True).click()
         page.get_by_role("link", name="MOP itself").click()
         expect(page.locator(".entry .tag")).to_have_text(["started", "killed", "started"])
-        assert fits(page)
+        assert fits(page, "aside, .name")
     finally:
         if app.process.poll() is None:
             for process in psutil.Process(app.process.pid).children():
@@ -357,12 +347,12 @@ def test_on_a_phone_nothing_wrong_is_hidden_or_cut_and_an_undone_edit_clears(app
     expect(page.locator(".verdict")).to_have_text("3 problems need attention")
     assert len(app.status()["problems"]) == 3
     expect(page.get_by_label("Filter workers")).to_be_focused()
-    assert fits(page)
+    assert fits(page, "aside, .name")
     script.write_text(good)
     expect(page.locator("main")).not_to_contain_text("OSError")
     page.locator(".finding", has_text="and 1 more").click()
     expect(page.locator(".replica:visible strong")).to_have_text([f"Replica {n}" for n in (6, 7, 0, 1)])
-    assert fits(page)
+    assert fits(page, "aside, .name")
 
 
 @contextlib.contextmanager

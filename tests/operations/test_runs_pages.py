@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
-from support import PATIENCE, free_port, until
-from support.browser import PHONE, chromium, watched_page
+from support import PATIENCE, until
+from support.admin import start_with_admin
+from support.browser import PHONE, chromium, fits, told, watched_page
 from support.rabbit import Namespace
 from support.runs import failed_ids, failure_of, wait_for_counts
 from support.web import fetch
@@ -61,17 +62,9 @@ def space(request):
     return Namespace(request.getfixturevalue("rabbit")) if request.param == "rabbitmq" else None
 
 
-def start(app, space):
-    app.port = free_port()
-    app.start(
-        f'{space.config if space else ""}admin.listen = "127.0.0.1:{app.port}"{CONFIG}', CODE, checks=0.3
-    )
-    app.token = (app.folder / ".mop/admin.token").read_text()
-
-
 @pytest.fixture
 def page(app, space, browser):
-    start(app, space)
+    start_with_admin(app, (space.config if space else "") + CONFIG, CODE, checks=0.3)
     root = f"http://127.0.0.1:{app.port}/"
     with watched_page(browser, root) as page:
         page.goto(f"{root}dashboard?token={app.token}")
@@ -91,10 +84,6 @@ def press(within, name):
     within.get_by_role("button", name=name, exact=True).click()
 
 
-def told(page, text):
-    expect(page.get_by_role("alert").last).to_contain_text(text)
-
-
 @contextlib.contextmanager
 def keeping_still(page):
     places = "rows => rows.map(row => [row.querySelector('.id').textContent, row.offsetTop])"
@@ -106,12 +95,9 @@ def keeping_still(page):
 def fits_a_phone(page):
     size = page.viewport_size
     page.set_viewport_size(PHONE)
-    fits = page.evaluate(
-        """() => document.documentElement.scrollWidth <= innerWidth &&
-        [...document.querySelectorAll("aside, .id, .diagram")].every((it) => it.scrollWidth <= it.clientWidth)"""
-    )
+    it_fits = fits(page, "aside, .id, .diagram")
     page.set_viewport_size(size)
-    return fits
+    return it_fits
 
 
 def test_all_300_failed_runs_are_found_and_dealt_with_and_no_row_moves(app, space, page):
@@ -286,7 +272,7 @@ def test_the_api_pages_across_stretches_of_rows_and_refuses_bad_input(app):
             ids, cursor = ids + [run["id"] for run in page["runs"]], page["cursor"]
         return ids
 
-    start(app, None)
+    start_with_admin(app, CONFIG, CODE, checks=0.3)
     routes, ids = app.client.routes, [f"n{n}" for n in range(5200)]
     routes.start_many("kinds", [bytes(3 * 2**20)] * 3, run_ids=["a", "b", "c"], delay="1h")
     routes.start_many("one", [1] * len(ids), run_ids=ids, delay="1h")

@@ -34,3 +34,16 @@ def watched_page(browser, root, **options):
         page.on("request", lambda request: request.url.startswith(root) or faults.append(request.url))
         yield page
     assert faults == []
+
+
+def told(page, text):
+    expect(page.get_by_role("alert").last).to_contain_text(text)
+
+
+def fits(page, selector):
+    """Whether neither the page nor any of these elements scrolls sideways."""
+    return page.evaluate(
+        """(selector) => document.documentElement.scrollWidth <= innerWidth &&
+        [...document.querySelectorAll(selector)].every((it) => it.scrollWidth <= it.clientWidth)""",
+        selector,
+    )

@@ -54,9 +54,7 @@ def original(member: object, name: str) -> FunctionType | None:
 
 def lacks_self(member: object, name: str) -> bool:
     """Whether it is a decorator object that Python would not bind, around a method."""
-    if hasattr(type(member), "__get__"):
-        return False
-    return takes_self(member, name)
+    return not hasattr(type(member), "__get__") and takes_self(member, name)
 
 
 def takes_self(member: object, name: str) -> bool:

@@ -15,7 +15,7 @@ RUNTIME = os.path.dirname(worker_runtime.__file__)
 MAIN, THREAD, TASK, GREENLET = "Main thread", "Thread", "Task", "Greenlet"
 MORE_FRAMES, MORE_THREADS = "  ...", "...\n"
 _WIRE = os.path.dirname(ipc.__file__)
-_WRAPPER = b"/mop/builtins/command.py"
+_WRAPPER = "/mop/builtins/command.py"
 _HUB = "/gevent/"
 _EXPORTER = "/opentelemetry/sdk/"
 OF_A_PROGRAM = "It runs another program, which has no Python stacks here."
@@ -44,7 +44,7 @@ _LEFT_OUT = "[the rest is left out]"
 
 
 def of_answer(dump: bytes, started: float) -> str:
-    return OF_A_PROGRAM if _WRAPPER in dump else _render(_parse(dump), dump, started)
+    return OF_A_PROGRAM if _WRAPPER.encode() in dump else _render(_parse(dump), dump, started)
 
 
 def of_faulthandler(dump: bytes, started: float) -> str:
@@ -64,7 +64,7 @@ def of_frames(stacks: list[_Stack], started: float) -> str:
 
 def workers_own(frames: list[Frame]) -> list[Frame]:
     """With no frame of MOP's, not even one that the worker's code has called."""
-    if any(path.endswith(_WRAPPER.decode()) for path, _, _ in frames):
+    if any(path.endswith(_WRAPPER) for path, _, _ in frames):
         return []
     inside = _without_runtime([(path, line, name.rpartition(".")[2]) for path, line, name in frames])
     return _shortened([frame for frame in frames[: len(inside)] if not frame[0].startswith(_MOPS_OWN)])

@@ -46,11 +46,16 @@ _Endpoint = Callable[[Request], Awaitable[Response]]
 
 def _on_error(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
+    body: dict[str, object] = {"error": str(error)}
     if isinstance(error, errors.RemoteError):
-        return answer({"error": error.message, "traceback": error.traceback}, status)
-    if isinstance(error, errors.NotRunning):  # it ended with the request under way
-        return answer({"error": str(error), "unanswered": True}, status)
-    return answer({"error": str(error)}, status)
+        body = {"error": error.message, "traceback": error.traceback}
+        if error.cut_short:
+            body["cut_short"] = True
+    elif isinstance(error, errors.NotRunning):  # it ended with the request under way
+        body["unanswered"] = True
+    elif isinstance(error, errors.NotRestarted):
+        body["not_restarted"] = True
+    return answer(body, status)
 
 
 def _restart(request: Request, name: str) -> Message:
@@ -131,13 +136,8 @@ def application(parent: Transport) -> Starlette:
         arguments, form = body_of(request), "text" if flag(request, "text") else "json"
         if form == "text" and not all(isinstance(value, str | None) for value in arguments.values()):
             raise errors.Invalid("with text=true, every argument must be a string or null")
-        return answer(
-            jsonable(
-                await parent.request(
-                    action_request(name, action, arguments, timeout, form), timeout, values.decode
-                )
-            )
-        )
+        message = action_request(name, action, arguments, timeout, form)
+        return answer(jsonable(await parent.request(message, timeout, values.decode)))
 
     async def profile(request: Request) -> Response:
         seconds = values.seconds("seconds", request.query_params.get("seconds", "10"))

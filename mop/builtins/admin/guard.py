@@ -22,10 +22,8 @@ _HEADERS = {
 }
 
 
-def _refusal(status: int, why: str, **headers: str) -> Response:
-    return JSONResponse(
-        {"error": why}, status, {name.replace("_", "-"): value for name, value in headers.items()}
-    )
+def _refusal(status: int, why: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"error": why}, status, headers)
 
 
 def _same(given: str, secret: str) -> bool:
@@ -61,7 +59,7 @@ class Guard:
         response = await self._verdict(request)
         body: bytes | None = b""
         if response is None and (body := await _read_body(request, MAX_BODY_BYTES)) is None:
-            response = _refusal(413, "the body is over the limit of 1 MiB", connection="close")
+            response = _refusal(413, "the body is over the limit of 1 MiB", {"connection": "close"})
         await (response or self._app)({**scope, "mop.body": body}, receive, send_with_headers)
 
     async def _verdict(self, request: Request) -> Response | None:
@@ -83,7 +81,7 @@ class Guard:
                 browser.sign_in_page(bool(offered)) if path == "/dashboard" else browser.to_dashboard(request)
             )
         why = "open the address that `mop dashboard` prints, or send its token as a Bearer header"
-        return _refusal(401, why, www_authenticate="Bearer")
+        return _refusal(401, why, {"www-authenticate": "Bearer"})
 
     def _has_cookie(self, request: Request) -> bool:
         return _same(request.cookies.get(self._cookie.name, ""), self._cookie.value)

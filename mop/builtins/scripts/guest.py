@@ -16,22 +16,12 @@ from ipc import codec
 from ipc.stream import frame
 from ipc.wire import pack_plain, unpack_plain
 
-ALLOWED_MODULES = (
-    *("__future__", "abc", "base64", "bisect", "calendar", "cmath", "collections", "collections.abc", "copy"),
-    *(
-        "dataclasses",
-        "datetime",
-        "decimal",
-        "enum",
-        "fractions",
-        "functools",
-        "hashlib",
-        "heapq",
-        "itertools",
-    ),
-    *("json", "math", "numbers", "operator", "random", "re", "statistics", "string", "textwrap", "typing"),
-    *("unicodedata", "uuid"),
-)
+_ALLOWED = """
+    __future__ abc base64 bisect calendar cmath collections collections.abc copy dataclasses datetime decimal
+    enum fractions functools hashlib heapq itertools json math numbers operator random re statistics string
+    textwrap typing unicodedata uuid
+"""
+ALLOWED_MODULES = tuple(_ALLOWED.split())
 _ENCODINGS = (
     "ascii cp1252 cp850 idna iso8859_15 latin_1 unicode_escape utf_8_sig utf_16 utf_16_be utf_16_le utf_32"
 )

@@ -43,10 +43,8 @@ class Library:
         """Serve this text from now on. If it does not load, raises, and the last good one goes on serving."""
         if name not in self.records and len(self.records) >= MAX_SCRIPTS:
             raise Invalid(f"{file}: there are {MAX_SCRIPTS:,} scripts already")
-        record, digest = (
-            self.records.get(name) or Record(file, from_folder),
-            hashlib.sha256(source).hexdigest()[:12],
-        )
+        record = self.records.get(name) or Record(file, from_folder)
+        digest = hashlib.sha256(source).hexdigest()[:12]
         if digest != record.digest:
             if len(source) > MAX_SOURCE_BYTES:
                 raise Invalid(f"{file}: it is over the limit of 1 MiB")

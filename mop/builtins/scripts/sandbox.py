@@ -45,19 +45,15 @@ class Template:
         with theirs:
             # Not the application's folder, where a module could take the place of one that scripts use.
             paths = [path for path in sys.path if path not in loader.folders] + [_packages()]
-            command = [
-                sys.executable,
-                "-IS",
-                "-c",
-                _BOOTSTRAP.format(paths, (theirs.fileno(), max_memory, sandbox, zone)),
-            ]
+            bootstrap = _BOOTSTRAP.format(paths, (theirs.fileno(), max_memory, sandbox, zone))
+            command = [sys.executable, "-IS", "-c", bootstrap]
             self._process = subprocess.Popen(command, env={}, cwd="/", pass_fds=[theirs.fileno()])
         self._prove(sandbox)
 
     def ask(self, number: int, *descriptors: int) -> int:
         try:
             socket.send_fds(self._requests, [NUMBER.pack(number)], descriptors)
-            answer: int = NUMBER.unpack(self._requests.recv(NUMBER.size) or b"")[0]
+            answer: int = NUMBER.unpack(self._requests.recv(NUMBER.size))[0]
         except (OSError, struct.error):
             self._process.kill()
             raise TemplateLost from None

@@ -102,10 +102,8 @@ class Disk:
     def _look(self) -> set[str]:
         """Tells of any saves, and returns the folders to watch."""
         self.must_look.clear()
-        give_up_at, earlier = (
-            time.monotonic() + _LONGEST_BURST,
-            {path: one[0] for path, one in self._seen.items()},
-        )
+        give_up_at = time.monotonic() + _LONGEST_BURST
+        earlier = {path: one[0] for path, one in self._seen.items()}
         while True:
             config, imported = self.config, dict(self.imported)
             settings, settings_read_at = self.settings_files, self.settings_read_at
@@ -154,9 +152,9 @@ class Disk:
         if before and before[0] == stamp:
             return False
         self._seen[path] = stamp, (content := _content(path, stamp))
-        return (
-            content != before[1] if before else bool(stamp and since is not None and stamp[2] > since * 1e9)
-        )
+        if before:
+            return content != before[1]
+        return bool(stamp and since is not None and stamp[2] > since * 1e9)
 
     def _tell(
         self, saved: set[str], project: set[str], commands: dict[str, Program], imported: dict[str, Known]

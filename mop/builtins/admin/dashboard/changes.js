@@ -2,7 +2,8 @@
 
 import { h, patch } from "./dom.js";
 import { dismiss, notify } from "./notices.js";
-import { ask, change, refresh, state } from "./store.js";
+import { ask } from "./requests.js";
+import { change, refresh, state } from "./store.js";
 
 const REPEAT_MS = 700;
 

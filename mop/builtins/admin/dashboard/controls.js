@@ -4,7 +4,8 @@ import { button, confirmed, failureNote, perform } from "./changes.js";
 import { h } from "./dom.js";
 import { duration, plural } from "./format.js";
 import { link } from "./navigation.js";
-import { state, workerPath } from "./store.js";
+import { workerPath } from "./requests.js";
+import { state } from "./store.js";
 
 const BUILT_IN = ["admin", "http", "scripts"];
 const DOWN = ["stopped", "completed", "failed"];
@@ -18,7 +19,7 @@ const told =
 // Lines past the first are the worker's last words, which its panel has. Those of a refused restart are not there.
 const failed = (name, failure) => (error) => {
   const note = failureNote(error, failure);
-  const text = error.message.startsWith("nothing was restarted") ? note.text : note.text.split("\n")[0];
+  const text = error.answer?.not_restarted ? note.text : note.text.split("\n")[0];
   return { ...note, text, link: link("", { worker: name }) };
 };
 

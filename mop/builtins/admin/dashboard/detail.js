@@ -4,12 +4,12 @@ import { actionsView } from "./actions.js";
 import { timeline } from "./charts.js";
 import { buttonsView, scaleView } from "./controls.js";
 import { h } from "./dom.js";
-import { count, duration, value } from "./format.js";
+import { count, dotted, duration, roughly, value } from "./format.js";
 import { workerHistoryView } from "./history.js";
 import { logView } from "./log.js";
 import { looksView } from "./looks.js";
 import { linkHere } from "./navigation.js";
-import { panel } from "./panel.js";
+import { factsView, panel } from "./panel.js";
 import { problemsOf, problemsView } from "./problems.js";
 import { stackView } from "./stacks.js";
 import { idOf, secondsSince, state } from "./store.js";
@@ -30,29 +30,25 @@ const SCHEDULES = { PASSIVE: "passive", INTERVAL: "on an interval", ONCE: "a job
 
 function facts(replica) {
   const { stats, events, saved_state: saved } = replica;
-  const known = [
+  return factsView([
     ["Calls", stats.execution_count > 0 && count(stats.execution_count)],
     ["Errors", stats.errors_count > 0 && count(stats.errors_count)],
     ["Average", stats.execution_count > 0 && duration(stats.avg_duration_ms / 1000)],
-    ["Last call", stats.last_execution && `${duration(Math.max(1, secondsSince(stats.last_execution)))} ago`],
+    ["Last call", stats.last_execution && `${roughly(secondsSince(stats.last_execution))} ago`],
     ["Events waiting", events && count(events.waiting)],
     ["Saved state", saved && value(saved.state) + (saved.data === null ? "" : ` ${value(saved.data)}`)],
     ...Object.entries(replica.breakers).map(([name, breaker]) => [`Breaker ${name}`, breaker.state]),
     ...Object.entries(stats)
       .filter(([key]) => !STANDARD_STATS.includes(key))
       .map(([key, it]) => [key, value(it)]),
-  ];
-  return h(
-    "dl.facts",
-    known.filter(([, text]) => text).map(([name, text]) => h("div", h("dt", name), h("dd", text))),
-  );
+  ]);
 }
 
 function replicaView(replica) {
   const problem = problemsOf(replica.name).find((one) => one.replica === replica.replica && one.line);
   const about = [
     replica.pid && `pid ${replica.pid}`,
-    replica.uptime_seconds !== null && `up ${duration(Math.max(1, replica.uptime_seconds))}`,
+    replica.uptime_seconds !== null && `up ${roughly(replica.uptime_seconds)}`,
     activity(replica),
   ];
   return h(
@@ -62,7 +58,7 @@ function replicaView(replica) {
       "div.heading",
       h("strong", `Replica ${replica.replica}`),
       stateView(replica),
-      h("span.aside", about.filter(Boolean).join(" · ")),
+      h("span.aside", dotted(about)),
     ),
     replica.traceback && stackView(replica.traceback, problem?.line),
     h(

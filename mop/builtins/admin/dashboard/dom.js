@@ -2,17 +2,20 @@
 
 const SVG_TAGS = new Set(["svg", "path", "g", "rect", "text", "title"]);
 
-// h("a.name.wide", { href, onclick }, ...children). The attributes may be left out.
+// h("a.name.wide", { href, onclick }, ...children). The attributes may be left out, and `class` may be a list.
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const attributes = rest[0]?.constructor === Object && !rest[0].tag ? { ...rest.shift() } : {};
-  attributes.class = [...classes, attributes.class].filter(Boolean).join(" ") || null;
+  attributes.class = [...classes, attributes.class].flat().filter(Boolean).join(" ") || null;
   const children = rest.flat(Infinity).filter((child) => child || child === 0);
   return { tag, selector, attributes, children };
 }
 
 // A long name then wraps between its words.
-export const breakable = (name) => name.split(/(?<=[_/:])/).map((word, index) => [index > 0 && h("wbr"), word]);
+export const breakable = (name, breaks = /(?<=[_/:])/) =>
+  name.split(breaks).map((word, index) => [index > 0 && h("wbr"), word]);
+
+export const stateWord = (tone, word) => h("span.state", { class: tone }, h("i.dot"), word);
 
 // A view keeps the node with its key, or else the next with its selector, so that a refresh disturbs no
 // selection, scroll position, focus or form.

@@ -16,6 +16,12 @@ export function duration(seconds) {
   return shown.map(([amount, unit]) => Math.floor(amount) + unit).join(" ");
 }
 
+// For an age or a wait: never under a second.
+export const roughly = (seconds) => duration(Math.max(1, seconds));
+
+// Those that are not empty, on one line.
+export const dotted = (facts) => facts.filter(Boolean).join(" · ");
+
 export function size(bytes) {
   return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(1)} GiB` : `${Math.round(bytes / 2 ** 20)} MiB`;
 }

@@ -1,7 +1,7 @@
 // Every instance on the bus, and its problems.
 
-import { h } from "./dom.js";
-import { census, duration, plural } from "./format.js";
+import { h, stateWord } from "./dom.js";
+import { census, plural, roughly } from "./format.js";
 import { readingNote } from "./panel.js";
 import { problemsView, verdictOn } from "./problems.js";
 import { read, secondsSince, state } from "./store.js";
@@ -17,7 +17,7 @@ function verdictOf({ state: phase, problems, healthy }) {
 
 function instanceView(status) {
   const [[tone, text], own] = [verdictOf(status), status.instance === state.status.instance];
-  const about = [census(status.workers), `up ${duration(Math.max(1, status.uptime_seconds))}`, `pid ${status.pid}`];
+  const about = [census(status.workers), `up ${roughly(status.uptime_seconds)}`, `pid ${status.pid}`];
   return h(
     "article.instance",
     { key: status.instance },
@@ -25,8 +25,8 @@ function instanceView(status) {
       "div.heading",
       h("strong", status.host),
       h("code.muted", status.instance),
-      h("span.state", { class: tone }, h("i.dot"), text),
-      h("span.aside", own ? "this one" : `heard ${duration(Math.max(1, Math.round(secondsSince(status.time))))} ago`),
+      stateWord(tone, text),
+      h("span.aside", own ? "this one" : `heard ${roughly(Math.round(secondsSince(status.time)))} ago`),
     ),
     h("p.muted", about.join(" · "), !status.problems && " · its MOP is too old to list problems"),
     problemsView(status.problems ?? [], { now: status.time, linked: own }),

@@ -3,7 +3,8 @@
 import { h } from "./dom.js";
 import { clock, moment } from "./format.js";
 import { readingNote } from "./panel.js";
-import { change, read, state, workerPath } from "./store.js";
+import { workerPath } from "./requests.js";
+import { change, read, state } from "./store.js";
 
 const shown = new WeakMap(); // the lines on the screen, by their reading
 

@@ -3,8 +3,9 @@
 import { button, perform } from "./changes.js";
 import { h } from "./dom.js";
 import { duration, moment, plural } from "./format.js";
+import { ask, workerPath } from "./requests.js";
 import { lineView, stackView } from "./stacks.js";
-import { ask, change, onRestart, state, workerPath } from "./store.js";
+import { change, onRestart, state } from "./store.js";
 
 const PROFILE_SECONDS = 5;
 const MOST_LINES = 5;

@@ -2,7 +2,7 @@
 
 import { detailView } from "./detail.js";
 import { h, patch } from "./dom.js";
-import { census, duration, moment, plural, zone } from "./format.js";
+import { census, moment, plural, roughly, zone } from "./format.js";
 import { historyPage, recentRestartsView } from "./history.js";
 import { instancesPage } from "./instances.js";
 import { link, place } from "./navigation.js";
@@ -33,19 +33,18 @@ const PANELS = {
 function verdict(page) {
   const { state: phase, workers } = state.status;
   if (state.trouble) return ["bad", state.trouble];
-  if (phase === "STARTING")
-    return [
-      "busy",
-      `Starting: ${workers.filter((replica) => replica.state !== "starting").length} of ${plural(workers.length, "replica")} up`,
-    ];
-  if (phase !== "RUNNING")
-    return [phase === "ERROR" ? "bad" : "busy", phase === "ERROR" ? "Stopping after an error" : "Stopping"];
+  if (phase === "STARTING") {
+    const up = workers.filter((replica) => replica.state !== "starting");
+    return ["busy", `Starting: ${up.length} of ${plural(workers.length, "replica")} up`];
+  }
+  if (phase === "ERROR") return ["bad", "Stopping after an error"];
+  if (phase !== "RUNNING") return ["busy", "Stopping"];
   return page.verdict?.() ?? verdictOn(state.status.problems);
 }
 
 function header(tone, text, nav) {
   const { name, state: phase, host, pid, uptime_seconds: uptime, workers } = state.status;
-  const about = [census(workers), `up ${duration(Math.max(1, uptime))}`, `${host}, pid ${pid}`];
+  const about = [census(workers), `up ${roughly(uptime)}`, `${host}, pid ${pid}`];
   about.push(`times in ${zone(state.status.time)}`);
   return h(
     "header.top",

@@ -23,6 +23,12 @@ export function panel({ key, title, subtitle, buttons, close }, ...children) {
 
 export const part = (title, ...children) => h("section", { key: title }, h("h3", title), ...children);
 
+// Pairs of a name and its text. One with no text is left out.
+export function factsView(facts) {
+  const fact = ([name, text]) => h("div", { key: name }, h("dt", name), h("dd", text));
+  return h("dl.facts", facts.filter(([, text]) => text).map(fact));
+}
+
 // What stands in for a reading that is not there yet, or goes above one that is stale.
 export function readingNote({ data, error }) {
   if (!error) return data === undefined && h("p.muted.loading", "Loading…");

@@ -1,7 +1,7 @@
 // What is wrong, first and in words. The parent decides that; the page only lays it out.
 
 import { breakable, h } from "./dom.js";
-import { duration, moment, plural, withMoments } from "./format.js";
+import { moment, plural, roughly, withMoments } from "./format.js";
 import { link, linkHere } from "./navigation.js";
 import { lineView } from "./stacks.js";
 import { state } from "./store.js";
@@ -64,7 +64,7 @@ function card(same, now, linked, brief) {
           others.length > 0 && h("span.muted", ` and ${others.length} more`),
         ),
       h(`span.tag.${tone}`, problem.kind.replaceAll("_", " ")),
-      h("span.aside", { title: `Since ${moment(problem.since)}` }, `for ${duration(Math.max(1, Math.round(age)))}`),
+      h("span.aside", { title: `Since ${moment(problem.since)}` }, `for ${roughly(Math.round(age))}`),
     ),
     h("p", sentenceView(problem, problem.message)),
     !brief && lineView(problem.line),

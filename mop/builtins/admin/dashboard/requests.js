@@ -1,7 +1,8 @@
 // Requests to the admin server. Whatever goes wrong becomes an error whose message is a sentence.
 
 const READ_TIMEOUT_MS = 10_000;
-const CUT_SHORT = /^(the cycle|\S+) was cut short[:,]/;
+const CUT_SHORT = /^\S+ was cut short,/;
+export const NOT_ANSWERING = "MOP is not answering.";
 
 export const workerPath = (name, what) => `admin/workers/${encodeURIComponent(name)}/${what}`;
 
@@ -10,8 +11,6 @@ function keepDigits(key, value, context) {
   const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
   return rounded && context ? JSON.rawJSON(context.source) : value;
 }
-
-export const parse = (text) => JSON.parse(text, keepDigits);
 
 // With a body it is a POST, which may take as long as it needs.
 // An error that `isOpen` does not tell whether the request was carried out.
@@ -22,14 +21,14 @@ export async function ask(path, body) {
   let response, answer;
   try {
     response = await fetch(path, options);
-    answer = parse(await response.text());
+    answer = JSON.parse(await response.text(), keepDigits);
   } catch {
     // No answer, or a proxy's own page of error.
     if (response?.status === 413) throw new Error("That is too large to send.");
-    throw Object.assign(new Error(body ? "MOP did not answer." : "MOP is not answering."), { isOpen: true });
+    throw Object.assign(new Error(body ? "MOP did not answer." : NOT_ANSWERING), { isOpen: true });
   }
   if (response.ok) return answer;
   const message = response.status === 401 ? "You are signed out." : answer.error;
-  const isOpen = response.status === 504 || answer.unanswered || CUT_SHORT.test(message);
+  const isOpen = response.status === 504 || answer.unanswered || answer.cut_short || CUT_SHORT.test(message);
   throw Object.assign(new Error(message), { status: response.status, answer, isOpen });
 }

@@ -1,7 +1,7 @@
 // Each route as a diagram, with the counts, rate and duration of each step.
 
-import { h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { breakable, h } from "./dom.js";
+import { count, dotted, duration, roughly } from "./format.js";
 import { link, linkHere } from "./navigation.js";
 import { secondsSince, state } from "./store.js";
 
@@ -9,12 +9,7 @@ const LONGEST_INLINE = 4; // a longer sub-route is only named, since it has a di
 
 const stepsOf = (item) => (item.shape ? Object.values(item.branches).flatMap(stepsOf) : (item.step ?? []));
 
-// A long name breaks between its words.
-const nameView = (name) =>
-  h(
-    "b",
-    name.split(/(?<=[_.:-])/).map((word, index) => [index > 0 && h("wbr"), word]),
-  );
+const nameView = (name) => h("b", breakable(name, /(?<=[_.:-])/));
 
 function tags({ name, each, tolerate, mode }) {
   const words = [
@@ -26,9 +21,7 @@ function tags({ name, each, tolerate, mode }) {
   return words.length > 0 && h("span.mode", words.join(" · "));
 }
 
-function look({ mode, each }) {
-  return [mode === "detached" && mode, each && "each"].filter(Boolean).join(" ");
-}
+const look = ({ mode, each }) => [mode === "detached" && mode, each && "each"];
 
 function pace({ rate, seconds }) {
   const figure = (number) => count(number < 10 ? +number.toFixed(1) : Math.round(number));
@@ -37,7 +30,7 @@ function pace({ rate, seconds }) {
     seconds && duration(seconds),
   ];
   const title = "Successes over the last minute, and the mean time of an attempt, on this instance";
-  return h("span.pace", { title }, words.filter(Boolean).join(" · "));
+  return h("span.pace", { title }, dotted(words));
 }
 
 function stepBox(item) {
@@ -52,7 +45,7 @@ function stepBox(item) {
   return h(
     "div.step",
     {
-      class: [look(item), step.failed ? "warn" : step.running && "active"].filter(Boolean).join(" "),
+      class: [...look(item), step.failed ? "warn" : step.running && "active"],
       title: step.worker && `Run by ${step.worker}`,
     },
     h("div.label", nameView(item.step), pace(step)),
@@ -94,7 +87,7 @@ function chain(items, isInner) {
 
 function schedule({ cron, timezone, next_run: next }) {
   const wait = next && -secondsSince(next);
-  const when = wait > -1 ? `next in ${duration(Math.max(1, wait))}` : `${duration(-wait)} late`;
+  const when = wait > -1 ? `next in ${roughly(wait)}` : `${duration(-wait)} late`;
   return h("div.schedule", { title: timezone }, h("code", cron), next && h("span", when));
 }
 

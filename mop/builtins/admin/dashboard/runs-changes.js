@@ -1,7 +1,7 @@
 // Retrying, discarding and cancelling runs, and the words for what has become of one.
 
 import { button, confirmed, perform } from "./changes.js";
-import { h } from "./dom.js";
+import { stateWord } from "./dom.js";
 import { count, plural } from "./format.js";
 import { link, linkHere } from "./navigation.js";
 import { dismiss } from "./notices.js";
@@ -30,7 +30,7 @@ export function stateView({ id, status, ended, error, held_until: until, isGone 
     last.isSeen = true;
   } else if (status === "running" && error) [word, tone] = ["retrying", "warn"];
   else if (until && secondsSince(until) < 0) [word, tone] = ["held", "off"];
-  return h("span.state", { class: tone }, h("i.dot"), word);
+  return stateWord(tone, word);
 }
 
 export function whyGone(id) {

@@ -1,9 +1,9 @@
 // One run, in a panel at the side.
 
 import { h } from "./dom.js";
-import { count, duration, moment, plural } from "./format.js";
+import { count, duration, moment, plural, roughly } from "./format.js";
 import { link, linkHere } from "./navigation.js";
-import { panel, part, readingNote } from "./panel.js";
+import { factsView, panel, part, readingNote } from "./panel.js";
 import { buttonsOf, isPart, stateView, whyGone } from "./runs-changes.js";
 import { ageView, inquire, isShared, readRuns } from "./runs-reading.js";
 import { rowView } from "./runs.js";
@@ -30,7 +30,7 @@ function sentence(run) {
   const fate = isPart(run) ? (run.is_held ? " It is retried with its run." : " Its run went on without it.") : "";
   if (status === "failed")
     return `Failed at ${step}${attempt > 1 ? `, after ${plural(attempt, "attempt")}` : ""}.${fate}`;
-  if (run.held_until) return `Held for another ${duration(Math.max(1, -secondsSince(run.held_until)))}.`;
+  if (run.held_until) return `Held for another ${roughly(-secondsSince(run.held_until))}.`;
   if (!step) return "In the broker, at a step that this instance has not heard of.";
   if (progress?.of_parts) return `At ${step}, waiting for its parts.`;
   const which = attempt > 1 ? `, attempt ${attempt}${most ? ` of ${most}` : ""}` : "";
@@ -39,7 +39,7 @@ function sentence(run) {
 
 function facts(run) {
   const owner = run.id.slice(0, Math.max(0, run.id.lastIndexOf("@@")));
-  const known = [
+  return factsView([
     ["Route", run.route && h("a.plain", { href: link("runs", { route: run.route }) }, run.route)],
     [isPart(run) ? "Part of" : "Child of", owner && h("a.plain", { href: linkHere({ run: owner }) }, owner)],
     ["Started", run.started && moment(run.started)],
@@ -47,11 +47,7 @@ function facts(run) {
     ["Ended", run.ended && moment(run.ended)],
     ["Priority", run.priority !== "normal" && run.priority],
     ["Still ahead", run.status !== "cancelled" && run.ahead.join(" → ")],
-  ];
-  return h(
-    "dl.facts",
-    known.filter(([, text]) => text).map(([name, text]) => h("div", { key: name }, h("dt", name), h("dd", text))),
-  );
+  ]);
 }
 
 function progressView({ done, total, failed, of_parts: ofParts }) {

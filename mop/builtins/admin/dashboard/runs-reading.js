@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 import { clock } from "./format.js";
-import { ask, read, secondsSince, state } from "./store.js";
+import { ask, NOT_ANSWERING } from "./requests.js";
+import { read, secondsSince, state } from "./store.js";
 
 const SECONDS_BETWEEN_SCANS = 5;
 const REST_AFTER_A_READING = 10; // times as long as it took
@@ -16,7 +17,7 @@ export async function inquire(path, body) {
   try {
     return await ask(path, body);
   } catch (error) {
-    throw error.status ? error : new Error("MOP is not answering.");
+    throw error.status ? error : new Error(NOT_ANSWERING);
   }
 }
 

@@ -1,7 +1,7 @@
 // The page of runs. Each row is kept up to date where it is: none comes, goes or moves until the reader asks.
 
 import { h } from "./dom.js";
-import { count, duration, moment } from "./format.js";
+import { count, moment, roughly } from "./format.js";
 import { go, link, linkHere, place } from "./navigation.js";
 import { readingNote } from "./panel.js";
 import { buttonsForAll, buttonsOf, stateView, whyGone } from "./runs-changes.js";
@@ -50,7 +50,7 @@ function whenView({ ended, started, held_until: until, isGone }) {
   if (isGone) return h("span.when");
   const time = until ?? ended ?? started;
   const seconds = time && secondsSince(time);
-  const words = until ? `in ${duration(Math.max(1, -seconds))}` : `${duration(Math.max(1, seconds))} ago`;
+  const words = until ? `in ${roughly(-seconds)}` : `${roughly(seconds)} ago`;
   const what = until ? "Held until" : ended ? "Ended" : "Started";
   return h("span.when", { title: time && `${what} ${moment(time)}` }, time && words);
 }
@@ -65,11 +65,7 @@ export function rowView(run, { name = run.id, buttons = buttonsOf(run) } = {}) {
   };
   return h(
     "li.run",
-    {
-      key: run.id,
-      onclick,
-      class: [place().parameters.run === run.id && "selected", run.isGone && "gone"].filter(Boolean).join(" "),
-    },
+    { key: run.id, onclick, class: [place().parameters.run === run.id && "selected", run.isGone && "gone"] },
     stateView(run),
     h("a.id", { href }, name),
     h(

@@ -1,8 +1,6 @@
 // What the page knows, and the requests that keep it current.
 
-import { ask } from "./requests.js";
-
-export { ask, workerPath } from "./requests.js";
+import { ask, NOT_ANSWERING } from "./requests.js";
 
 const PATIENCE_MS = 2000;
 const NO_CHARTS = { round: 0, interval: 5, kept: 120 };
@@ -71,7 +69,7 @@ async function load(path, reading) {
 export async function refresh({ all = false } = {}) {
   const turn = ++latestRefresh;
   const update = (values) => turn === latestRefresh && change(values);
-  const watchdog = setTimeout(update, PATIENCE_MS, { trouble: "MOP is not answering." });
+  const watchdog = setTimeout(update, PATIENCE_MS, { trouble: NOT_ANSWERING });
   try {
     const status = await ask("admin/workers");
     const restarted = state.status && status.started !== state.status.started;
@@ -83,7 +81,7 @@ export async function refresh({ all = false } = {}) {
     update({ status, charts, trouble: null, signedOut: false });
   } catch (error) {
     const signedOut = error.status === 401;
-    return update({ trouble: signedOut ? error.message : "MOP is not answering.", signedOut });
+    return update({ trouble: signedOut ? error.message : NOT_ANSWERING, signedOut });
   } finally {
     clearTimeout(watchdog);
   }

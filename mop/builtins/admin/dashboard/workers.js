@@ -2,8 +2,8 @@
 
 import { button, confirmed, perform } from "./changes.js";
 import { legend, span, sparkline, timeline } from "./charts.js";
-import { breakable, h } from "./dom.js";
-import { count, duration, size } from "./format.js";
+import { breakable, h, stateWord } from "./dom.js";
+import { count, duration, roughly, size } from "./format.js";
 import { restartedLately } from "./history.js";
 import { go, linkHere, place } from "./navigation.js";
 import { problemsOf, toneOf } from "./problems.js";
@@ -37,9 +37,9 @@ export function activity(replica) {
   if (replica.state === "backoff") return "waits to restart";
   if (call) return call.replace(/^the /, "") + (age >= 0.5 ? ` · ${duration(age)}` : "");
   if (["completed", "failed"].includes(replica.state) && stats.last_execution)
-    return `ran ${duration(Math.max(1, secondsSince(stats.last_execution)))} ago`;
+    return `ran ${roughly(secondsSince(stats.last_execution))} ago`;
   if (replica.state !== "running") return "";
-  return next ? `next in ${duration(Math.max(1, Math.round(-secondsSince(next))))}` : "idle";
+  return next ? `next in ${roughly(Math.round(-secondsSince(next)))}` : "idle";
 }
 
 // Why a worker has no replicas.
@@ -50,12 +50,8 @@ export function absence(name) {
 
 export function stateView(replica) {
   const problem = problemOf(replica);
-  return h(
-    "span.state",
-    { class: problem ? toneOf(problem) : isSlow(replica) ? "warn" : (TONES[replica.state] ?? "off") },
-    h("i.dot"),
-    replica.state,
-  );
+  const tone = problem ? toneOf(problem) : isSlow(replica) ? "warn" : (TONES[replica.state] ?? "off");
+  return stateWord(tone, replica.state);
 }
 
 export const cpuView = (replica, unit = "") => [
@@ -99,11 +95,7 @@ function row(replica) {
   };
   return h(
     "tr",
-    {
-      key: idOf(replica),
-      class: [problem && toneOf(problem), selected && "selected"].filter(Boolean).join(" "),
-      onclick,
-    },
+    { key: idOf(replica), class: [problem && toneOf(problem), selected && "selected"], onclick },
     h(
       "th.name",
       { scope: "row" },
