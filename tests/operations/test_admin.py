@@ -162,11 +162,12 @@ def test_metrics_parse_whatever_the_stats_are_called_and_no_path_shows_a_passwor
 
 def test_a_failure_says_by_a_field_that_it_was_cut_short_or_restarted_nothing(app):
     code = """
-    def do_work(): os._exit(3)
-    @mop.action
-    def pretend(): raise OSError("it was cut short, and nothing was restarted")
+    class W(mop.Worker):
+        def do_work(self): os._exit(3)
+        @mop.action
+        def pretend(self): raise OSError("it was cut short, and nothing was restarted")
     """
-    start_with_admin(app, 'workers.w = { target = "app", passive = true }', code)
+    start_with_admin(app, 'workers.w = { target = "app:W", passive = true }', code)
 
     def failure(path):
         reply = fetch(app.port, path, "POST", authorization=f"Bearer {app.token}")
