@@ -142,7 +142,7 @@ class Application:
 
     def _end_with(self, name: str) -> None:
         group = self.groups.get(name)
-        if group is None or group.stopped or not group.size:
+        if group is None or group.is_off:
             self.shut_down(f"{name} was stopped before its end")
         elif all(replica.ending and replica.phase is Phase.DOWN for replica in group.replicas):
             statuses = (replica.ending.status for replica in group.replicas if replica.ending)

@@ -43,6 +43,11 @@ class Group:
         return max(1, self.size, self.policy.most_replicas if self.follows_work else 0)
 
     @property
+    def is_off(self) -> bool:
+        """Stopped, or scaled to 0."""
+        return self.stopped or not self.size
+
+    @property
     def is_asleep(self) -> bool:
         """At zero. The first replica stands for it meanwhile, with no process."""
         return bool(self.replicas) and self.replicas[0].asleep

@@ -24,7 +24,6 @@ from mop.loop.tasks import Work
 from mop.operations.changes import MAX_WAITING_CHANGES, Changes, Procedure
 from mop.processes.import_check import ImportChecks
 from mop.processes.launcher import descriptor_shortage
-from mop.replicas.reports import LINES_PER_RESTART
 from mop.replicas.supervisor import Supervisor
 from mop.server.server import LATER, Caller, ServiceServer
 from mop.services.bus.subscribers import Subscribers
@@ -161,7 +160,7 @@ class Control:
             raise Invalid(
                 f"{worker} is built in, so restarting it needs force (on the command line, --force)"
             )
-        if group.stopped or not group.size:
+        if group.is_off:
             raise Unavailable(f"{worker} is stopped, so there is nothing to restart")
 
         async def roll() -> None:
@@ -201,8 +200,8 @@ class Control:
         driver, journal = self._supervisor.driver(replica), self._supervisor.journal
         if driver.process:
             driver.process.catch_up()
-        entries = journal.recent.of_process(driver.origin, driver.incarnation, LINES_PER_RESTART)
-        said = "".join(f"\n  {line[:_LONGEST_LINE]}" for entry in entries for line in entry.text.splitlines())
+        lines = driver.report.last_lines(driver.incarnation, _LONGEST_LINE)
+        said = "".join(f"\n  {line}" for line in lines if line)
         raise Refused(journal.secrets.mask(f"{opening.format(driver.origin)}: {detail}{said}"))
 
     def _begin(
@@ -281,7 +280,7 @@ class Control:
 
 
 def _refuse_if_stopped(group: Group) -> None:
-    if group.stopped or not group.size:
+    if group.is_off:
         raise Unavailable(f"{group.name} was stopped meanwhile")
 
 

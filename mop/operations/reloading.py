@@ -177,7 +177,7 @@ class Reloading:
 
     def _is_deployed(self, name: str) -> bool:
         group = self._supervisor.application.groups.get(name)
-        return bool(group and group.policy.tier is Tier.USER and group.size and not group.stopped)
+        return bool(group and group.policy.tier is Tier.USER and not group.is_off)
 
     def _keep_tables(self, old: Config, names: list[str]) -> None:
         """Of those that a halt has left untouched, so that the next reload finds the same changes."""

@@ -28,7 +28,7 @@ class ScheduleWatch:
         if name.startswith(_ROUTE):
             return name.removeprefix(_ROUTE) in self._supervisor.config.cron_routes
         group = self._supervisor.application.groups.get(name)
-        if not group or group.stopped or not group.size:
+        if not group or group.is_off:
             return False
         return not group.described or bool(group.policy.cron and group.policy.scheduled)
 

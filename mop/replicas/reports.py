@@ -37,7 +37,7 @@ class Reporter:
         self._open_restart = self._exit = self._pid = None
 
     def exited(self, status: int | None, incarnation: int) -> None:
-        self._exit = status, self._last_lines(incarnation)
+        self._exit = status, self.last_lines(incarnation)
         self._complete()
         if self._open_restart:
             self._events.emit(RestartRecorded(self._origin, self._open_restart.record(), is_update=True))
@@ -64,7 +64,7 @@ class Reporter:
             if process:
                 process.catch_up()
                 if not self._exit:  # MOP may not live to see the exit
-                    restart.last_lines = self._last_lines(process.incarnation)
+                    restart.last_lines = self.last_lines(process.incarnation)
             self._events.emit(RestartRecorded(self._origin, restart.record()))
             self._events.emit(_kind(cause, restarting)(self._origin, restart.reason, cause.detail, stack))
 
@@ -89,9 +89,9 @@ class Reporter:
         said = [it.text[:_LONGEST_LINE] for it in lines if it.number > after and it.number not in own_records]
         return tuple(said[-LINES_PER_RESTART:])
 
-    def _last_lines(self, incarnation: int) -> list[str]:
+    def last_lines(self, incarnation: int, longest: int = _LONGEST_LINE) -> list[str]:
         entries = self._journal.recent.of_process(self._origin, incarnation, LINES_PER_RESTART)
-        return [entry.text[:_LONGEST_LINE] for entry in entries]
+        return [entry.text[:longest] for entry in entries]
 
     def _complete(self) -> None:
         if self._open_restart and self._exit:

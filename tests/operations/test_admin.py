@@ -165,6 +165,8 @@ def test_a_failure_says_by_a_field_that_it_was_cut_short_or_restarted_nothing(ap
     class W(mop.Worker):
         def do_work(self): os._exit(3)
         @mop.action
+        def die(self): os._exit(3)
+        @mop.action
         def pretend(self): raise OSError("it was cut short, and nothing was restarted")
     """
     start_with_admin(app, 'workers.w = { target = "app:W", passive = true }', code)
@@ -176,6 +178,8 @@ def test_a_failure_says_by_a_field_that_it_was_cut_short_or_restarted_nothing(ap
     assert failure("/api/actions/w/pretend") == (500, set())
     assert failure("/admin/workers/w/trigger?wait=true") == (500, {"cut_short"})
     app.wait_for_restart("w")
+    assert failure("/api/actions/w/die") == (500, {"cut_short"})
+    app.wait_for_restart("w", 2)
     app.write_code("import nowhere")
     assert failure("/admin/workers/w/restart") == (409, {"not_restarted"})
 

@@ -135,7 +135,7 @@ class Watcher:
 
     def _is_stopped(self, worker: str) -> bool:
         group = self._supervisor.application.groups.get(worker)
-        return group is None or group.stopped or not group.size
+        return group is None or group.is_off
 
     def _shown(self, path: str) -> str:
         folder = self._supervisor.config.folder

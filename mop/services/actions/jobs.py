@@ -57,7 +57,7 @@ class ActionCall(Job):
                 self._fail(RemoteError(mask(f"{self.name} raised {error}"), mask(traceback)))
 
     def lost(self, loss: Loss) -> None:
-        self._fail(RemoteError(f"{self.name} was cut short, and is not retried: {loss.detail}"))
+        self._fail(errors.CutShort(f"{self.name} was cut short, and is not retried: {loss.detail}"))
 
     def returned(self) -> None:
         self.server = None

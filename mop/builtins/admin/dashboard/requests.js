@@ -1,7 +1,6 @@
 // Requests to the admin server. Whatever goes wrong becomes an error whose message is a sentence.
 
 const READ_TIMEOUT_MS = 10_000;
-const CUT_SHORT = /^\S+ was cut short,/;
 export const NOT_ANSWERING = "MOP is not answering.";
 
 export const workerPath = (name, what) => `admin/workers/${encodeURIComponent(name)}/${what}`;
@@ -29,6 +28,6 @@ export async function ask(path, body) {
   }
   if (response.ok) return answer;
   const message = response.status === 401 ? "You are signed out." : answer.error;
-  const isOpen = response.status === 504 || answer.unanswered || answer.cut_short || CUT_SHORT.test(message);
+  const isOpen = response.status === 504 || answer.unanswered || answer.cut_short;
   throw Object.assign(new Error(message), { status: response.status, answer, isOpen });
 }
