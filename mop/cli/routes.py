@@ -1,7 +1,9 @@
 """`mop routes` and its subcommands."""
 
+import contextlib
 import json
 import shlex
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,6 +26,8 @@ from worker_runtime.units import format_count
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from worker_runtime.client.routes import Handle
+
 
 def _file(config: str) -> str:
     """--config may come before the subcommand or after it."""
@@ -42,7 +46,7 @@ def _text(argument: str) -> str:
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 @click.pass_context
 def routes(context: click.Context, config: str, as_json: bool) -> None:
-    """Show routes and their counts; start, list, cancel and retry runs."""
+    """Show routes and their counts; start, await, list, cancel and retry runs."""
     if context.invoked_subcommand is None:
         from mop.cli.routes_text import render_routes
 
@@ -74,7 +78,6 @@ def _start(
     config: str,
 ) -> None:
     """Start a run, and print its id."""
-    from mop.cli.progress import progress_bar
     from mop.connecting import connect
     from worker_runtime.client.run_ids import fresh_id
 
@@ -85,30 +88,47 @@ def _start(
     except ValueError as error:
         raise Failure(f"the payload is not JSON ({error}); quote it, as in '{{\"n\": 1}}'", MISTAKE) from None
     terms: dict[str, Any] = {"delay": delay, "at": None if at is None else _time(at), "priority": priority}
-    run_id, handle = fresh_id() if run_id is None else run_id, None  # so that Ctrl-C can name it at any time
+    run_id = fresh_id() if run_id is None else run_id  # so that Ctrl-C can name it at any time
+    with _interruptible(run_id, "goes on if it was stored"):
+        client = connect(_file(config)).routes
+        if wait:  # `start` would sit out the sync steps, with no bar
+            (handle,) = client.start_many(route, [value], run_ids=[run_id], **terms)
+        else:
+            handle = client.start(route, value, run_id=run_id, **terms)
+    if not handle.is_new:
+        click.echo(f"mop: the run {printable(handle.id)} exists already; nothing was started", err=True)
+    click.echo(_result_of(handle) if wait else handle.id)
+
+
+@routes.command("wait")
+@click.argument("run_id", metavar="ID", type=_text)
+@config_option
+def _wait(run_id: str, config: str) -> None:
+    """Wait for a run to end, and print its result."""
+    from mop.connecting import connect
+
+    with clear_errors():
+        handle = connect(_file(config)).routes.get(run_id)
+    click.echo(_result_of(handle))
+
+
+def _result_of(handle: "Handle") -> str:
+    from mop.cli.progress import progress_bar
+
+    with _interruptible(handle.id, "goes on"), progress_bar(handle):
+        return as_json_text(handle.wait())
+
+
+@contextlib.contextmanager
+def _interruptible(run_id: str, fate: str) -> Iterator[None]:
     try:
         with clear_errors():
-            client = connect(_file(config)).routes
-            if wait:  # `start` would sit out the sync steps, with no bar
-                (handle,) = client.start_many(route, [value], run_ids=[run_id], **terms)
-            else:
-                handle = client.start(route, value, run_id=run_id, **terms)
-            if not handle.is_new:
-                click.echo(
-                    f"mop: the run {printable(handle.id)} exists already; nothing was started", err=True
-                )
-            if not wait:
-                click.echo(handle.id)
-                return
-            with progress_bar(handle):
-                result = handle.wait()
+            yield
     except KeyboardInterrupt:
-        fate = "goes on" if handle else "goes on if it was stored"
         stop = f"mop routes cancel {shlex.quote(run_id)}"
         raise Failure(
             f"stopped waiting, but the run {run_id} {fate}; `{stop}` ends it", INTERRUPTED
         ) from None
-    click.echo(as_json_text(result))
 
 
 def _time(text: str) -> "datetime":

@@ -9,6 +9,7 @@ from mop.events.routes import PartFailed, RunFailed, StepFailed, StepFinished
 from mop.problems.ledger import GRACE, MOST_OPEN, Finding, Ledger
 from mop.replicas.supervisor import Supervisor
 from mop.routes.service import Routes
+from worker_runtime.units import format_count
 
 _RUNS_IN_A_ROW, _ATTEMPTS_IN_A_ROW = 3, 10
 _LATEST = ". The latest: "
@@ -71,7 +72,7 @@ class StepWatch:
         return [name for name, step in self._steps.items() if step["failed"]]
 
     def _failed_runs(self, name: str, step: StepStatus) -> Finding:
-        runs = f"{step['failed']:,} failed run{'s' * (step['failed'] != 1)}; see `mop routes failed`"
+        runs = f"{format_count(step['failed'], 'failed run')}; see `mop routes failed`"
         if name == _ANY_STEP:
             return Finding("failed_runs", f"the broker holds {runs}")
         error, line = self._last_failures.get(name) or self._failure_before_this_start(name)

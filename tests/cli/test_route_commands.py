@@ -189,6 +189,7 @@ def test_the_admin_server_cancels_a_run(shop):
         ("cancel", "give one of"),
         ("cancel x --step double", "give one of"),
         ("cancel nobody", "'nobody'"),
+        ("wait nobody", "'nobody'"),
         ("start quick 1 --at noon", "--at takes a date and time"),
         ("start quick 1 --delay soon", "delay: "),
         ("start quick 1 --delay 1h --at 2020-01-07", "either delay or at"),
@@ -209,7 +210,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_leaves_the_run_going(shop):
         assert "the run bar goes on; `mop routes cancel bar` ends it" in terminal.shown
     assert {"status: running", "progress: 3 of 12 (25%)"} <= set(said(shop, "show", "bar").splitlines())
 
-    with contextlib.closing(OnATerminal(shop, *waiting)) as terminal:
+    with contextlib.closing(OnATerminal(shop, "wait", "bar")) as terminal:
         until(lambda: "25%" in terminal.shown)
         shop.open("bar")
         assert (terminal.process.communicate(timeout=PATIENCE)[0], terminal.process.returncode) == (

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from mop.cli import cli
+from mop.cli.commands import cli
 
 
 @pytest.fixture

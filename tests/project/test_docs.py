@@ -4,7 +4,7 @@ import re
 import pytest
 
 from mop.builtins.admin import api
-from mop.cli import cli
+from mop.cli.commands import cli
 from mop.config import application
 from mop.config.built_in import BUILT_IN_READERS
 from mop.config.tables import Reader
