@@ -25,10 +25,11 @@ def describe(value: Any) -> tuple[Any, list[int], str]:
             f"an array of dtype {dtype} holds Python objects, so it cannot be sent; "
             "use a plain dtype, or .tolist()"
         )
-    if dtype.isbuiltin == 2 or descr_to_dtype(dtype_to_descr(dtype)) != dtype:
+    descr = dtype.str if dtype.isbuiltin == 1 else dtype_to_descr(dtype)
+    if dtype.isbuiltin == 2 or descr_to_dtype(descr) != dtype:
         raise ValueError(f"an array of dtype {dtype} cannot be sent; use one of numpy's own dtypes")
     order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
-    return dtype_to_descr(dtype), list(value.shape), order
+    return descr, list(value.shape), order
 
 
 def elements(value: Any, order: Any) -> memoryview:

@@ -15,11 +15,15 @@ class Limit(NamedTuple):
     text: str
     inline: int
     """Up to this size, a value travels inside its message."""
+    bytes_in_place: int
+    """Longer `bytes` are set aside as a buffer, in format 2."""
 
 
-SMALL = Limit(8 * MIB, "8 MiB", 8 * MIB + 6)  # with its headers
-IN_MEMORY = Limit(2048 * MIB, "2 GiB", MIB)
-DURABLE = Limit(256 * MIB, "256 MiB", SMALL.inline)
+SMALL = Limit(8 * MIB, "8 MiB", 8 * MIB + 6, 8 * MIB + 6)  # with its headers
+DURABLE = SMALL._replace(most=256 * MIB, text="256 MiB")
+IN_MEMORY = Limit(2048 * MIB, "2 GiB", MIB, MIB)
+IN_A_CALL = IN_MEMORY._replace(inline=128 * 1024)
+"""A message that outgrows a socket's buffer is slower than a file. `shared` would keep each file open."""
 
 
 class Large:
@@ -35,7 +39,7 @@ class Large:
         raise NotImplementedError
 
     def view(self) -> memoryview:
-        """Writable. A page is copied when it is first changed, so nobody else sees the change."""
+        """Where it is writable, a page is copied when it is first changed, so nobody else sees the change."""
         raise NotImplementedError
 
 

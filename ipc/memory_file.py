@@ -8,7 +8,7 @@ from fcntl import fcntl
 from functools import cache
 from typing import Any, ClassVar
 
-from ipc.large import SMALL, Large, Value
+from ipc.large import IN_MEMORY, SMALL, Large, Value
 
 # Linux's numbers, since not every build of Python has these names.
 _CLOEXEC_AND_SEALABLE, _ADD_SEALS, _ALL_SEALS = 3, 1033, 15
@@ -70,8 +70,8 @@ class MemoryFile(Large):
         """Not by Python's `mmap`, which would keep a descriptor open for each array."""
         if self.descriptor < 0:
             raise OSError("too many open files")
-        if not self._size:
-            return memoryview(b"")
+        if self._size <= IN_MEMORY.inline:  # it is quicker, and a process may have only so many mappings
+            return memoryview(os.pread(self.descriptor, self._size, 0))
         address = _libc().mmap(None, self._size, _READ_AND_WRITE, _PRIVATE, self.descriptor, 0)
         if address == _MAP_FAILED:
             raise _last_error()

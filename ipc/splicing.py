@@ -9,6 +9,7 @@ import msgpack
 
 from ipc import codec
 from ipc.codec import FORMAT, FORMAT_WITH_BUFFERS, CodecError
+from ipc.extensions import BUFFER
 
 Data = bytes | memoryview
 
@@ -155,8 +156,8 @@ def _renumbered(packed: Data, buffers: list[memoryview], into: list[memoryview])
 
     def move(code: int, data: bytes) -> Any:
         nonlocal needs_them
-        needs_them |= code >= codec.BUFFER
-        if code == codec.BUFFER:
+        needs_them |= code >= BUFFER
+        if code == BUFFER:
             into.append(buffers[int.from_bytes(data)])
             data = (len(into) - 1).to_bytes(4)
         return msgpack.ExtType(code, data)

@@ -119,32 +119,39 @@ class _Builder:
         return partial(_spelt_right, partial(_by_msgspec, wanted))
 
     def _record(self, kind: type, fields: list[Field]) -> Convert:
-        plan = [(field, self.build(field.annotation)) for field in fields]
+        plan = [(it.name, it.required, self._kept(it.annotation), self.build(it.annotation)) for it in fields]
         names = [field.name for field in fields]
         late = [field.name for field in fields if not field.in_init]
+        by_position, is_a_class = is_named_tuple(kind), is_record(kind)
 
         def convert(value: Any) -> Any:
-            if is_named_tuple(kind) and isinstance(value, list | tuple) and len(value) <= len(names):
+            if by_position and isinstance(value, list | tuple) and len(value) <= len(names):
                 value = dict(zip(names, value, strict=False))
             if type(value) is not dict:
                 raise _expected(kind, value)
             given = {}
-            for field, build in plan:
-                if field.name in value:
-                    given[field.name] = _at(build, value[field.name], ".{}", field.name)
+            for name, required, kept, build in plan:
+                if name in value:
+                    item = value[name]
+                    given[name] = item if type(item) is kept else _at(build, item, ".{}", name)
                     continue
-                _refuse_a_slip(kind, field.name, value, names)
-                if field.required:
-                    raise _Mismatch(f"it is missing, and {kind.__name__} requires it", f".{field.name}")
-            if not is_record(kind):
+                _refuse_a_slip(kind, name, value, names)
+                if required:
+                    raise _Mismatch(f"it is missing, and {kind.__name__} requires it", f".{name}")
+            if not is_a_class:
                 return value | given
-            afterwards = {name: given.pop(name) for name in late if name in given}
-            made = _made(lambda given: kind(**given), given)
-            for name, item in afterwards.items():
-                object.__setattr__(made, name, item)
-            return made
+            if late:
+                return _made(partial(_with_late_fields, kind, late), given)
+            try:
+                return kind(**given)
+            except Exception as error:
+                raise _refused(error) from None
 
         return convert
+
+    def _kept(self, annotation: Any) -> Any:
+        """The type whose values are right as they are, if there is one."""
+        return annotation if not self._leaf and annotation in (int, float, str, bool, bytes) else None
 
     def _union(self, wanted: Any) -> Convert:
         members = [bare(member) for member in get_args(wanted)]
@@ -252,8 +259,21 @@ def _at(convert: Convert, value: Any, form: str, place: object) -> Any:
 def _made(make: Convert, value: Any) -> Any:
     try:
         return make(value)
-    except Exception as error:  # a `__post_init__` may check it in any way
-        raise _Mismatch(str(error)[:1000] or type(error).__name__) from None
+    except Exception as error:
+        raise _refused(error) from None
+
+
+def _refused(error: Exception) -> _Mismatch:
+    """A `__post_init__` may check a value in any way."""
+    return _Mismatch(str(error)[:1000] or type(error).__name__)
+
+
+def _with_late_fields(kind: type, late: list[str], given: dict[str, Any]) -> Any:
+    afterwards = {name: given.pop(name) for name in late if name in given}
+    made = kind(**given)
+    for name, item in afterwards.items():
+        object.__setattr__(made, name, item)
+    return made
 
 
 def _literal(choices: dict[Any, Any], value: Any) -> Any:
@@ -273,7 +293,13 @@ def _path_class(kind: type) -> type:
 def _sequence(make: Any, convert: Convert, value: Any) -> Any:
     if not isinstance(value, list | tuple | set):
         raise _expected(make or list, value)
-    items = [_at(convert, item, "[{}]", index) for index, item in enumerate(value)]
+    items: list[Any] = []
+    try:
+        for item in value:
+            items.append(convert(item))
+    except _Mismatch as mismatch:
+        mismatch.path = f"[{len(items)}]{mismatch.path}"
+        raise
     return _made(make, items) if make else items
 
 

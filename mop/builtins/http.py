@@ -1,7 +1,10 @@
 """The built-in worker `http`, which serves the application's own ASGI app."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
+
+from uvicorn.loops.auto import auto_loop_factory
 
 from mop.builtins.serving import TIME_TO_HANG_UP, Serving
 from worker_runtime.api.worker import Worker, context_of
@@ -12,6 +15,11 @@ from worker_runtime.units import SHARE_BEFORE_DESCENDANTS
 class Http(Worker):
     start_priority = 1000
     stop_priority = 0
+
+    @staticmethod
+    def _new_event_loop() -> asyncio.AbstractEventLoop:
+        """The one that uvicorn would choose: uvloop's, if that is installed."""
+        return auto_loop_factory()()
 
     def initialize(self) -> None:
         here = context_of(self)

@@ -7,7 +7,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.server import ServerState
@@ -19,8 +19,9 @@ _LOOK_EVERY = 0.01
 
 
 @functools.lru_cache(1)
-def _date(second: int) -> bytes:
-    return email.utils.formatdate(second, usegmt=True).encode()
+def _headers(second: float, closing: bool) -> list[tuple[bytes, bytes]]:
+    date = email.utils.formatdate(second, usegmt=True).encode()
+    return [(b"date", date), *[(b"connection", b"close")] * closing]
 
 
 class _State(ServerState):
@@ -30,11 +31,22 @@ class _State(ServerState):
 
     @property
     def default_headers(self) -> list[tuple[bytes, bytes]]:
-        return [(b"date", _date(int(time.time()))), *[(b"connection", b"close")] * self.closing]
+        return _headers(time.time() // 1, self.closing)
 
     @default_headers.setter
     def default_headers(self, headers: object) -> None:
         pass
+
+
+class _LoopForRequests:
+    """The worker's loop watches each task for a failure that nothing awaits. uvicorn logs a request's own."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.create_task = functools.partial(asyncio.Task, loop=loop)
+        self.call_later, self._loop = loop.call_later, loop
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loop, name)
 
 
 class Serving:
@@ -49,6 +61,9 @@ class Serving:
         config = self._server.config
         config.load()
         config.loaded_app = wrap(config.loaded_app)
+        protocol: Any = config.http_protocol_class
+        loop = _LoopForRequests(asyncio.get_running_loop())
+        config.http_protocol_class = cast(Any, lambda _loop=None, **given: protocol(**given, _loop=loop))
         self._server.lifespan = config.lifespan_class(config)
         try:
             await self._server.startup([self._listener])
@@ -70,6 +85,7 @@ class Serving:
         await asyncio.sleep(_LOOK_EVERY)  # for connections that were accepted, but are not set up yet
         for server in self._server.servers:
             server.close()
+        await asyncio.sleep(0)  # uvloop has accepted until now, and sets a connection up in one turn
         deadline = time.monotonic() + TIME_TO_HANG_UP
         while self._state.connections and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_EVERY)

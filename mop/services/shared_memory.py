@@ -5,7 +5,7 @@ import contextlib
 import os
 import resource
 
-from ipc.large import MIB
+from ipc.large import IN_MEMORY, MIB
 from ipc.memory_file import MemoryFile
 from ipc.status import SharedMemoryStatus
 from worker_runtime.errors import Full
@@ -31,8 +31,11 @@ class SharedMemory:
         MemoryFile.close = _close_aside
 
     def admit(self, size: int, *, frees: int = 0) -> None:
-        """Values of this size have just arrived, so they are counted already."""
-        if (total := MemoryFile.total_bytes - frees) > self._limit:
+        """Values of this size have just arrived, so they are counted already.
+
+        Smaller arguments are files only for speed, and the limit of their queue bounds them.
+        """
+        if (total := MemoryFile.total_bytes - frees) > self._limit and size > IN_MEMORY.inline:
             raise Full(
                 f"a value of {format_size(size)} does not fit in shared_memory, which is "
                 f"{format_size(self._limit)} and holds {format_size(total - size)}; "

@@ -37,7 +37,7 @@ values = st.recursive(
 
 def written(value):
     """Bytes over 20 are set aside in buffers, as large ones are."""
-    return encode_large(value, Limit(2**30, "", 20), b"".join)
+    return encode_large(value, Limit(2**30, "", 20, 20), b"".join)
 
 
 def buffer_sizes(data):
