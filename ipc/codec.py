@@ -20,7 +20,7 @@ from ipc.lowering import CodecError as CodecError
 
 FORMAT, FORMAT_WITH_BUFFERS = b"\x01", b"\x02"
 ALIGNMENT = 64
-_WORTH_A_VIEW = 4096
+_WORTH_A_VIEW, _WORTH_MSGSPEC = 4096, 20_000  # bytes, and items
 
 _INT64, _INT64_HEAD = struct.Struct("!2sq"), FORMAT + b"\xd3"  # msgpack's own form, written directly
 _FLOAT, _FLOAT_HEAD = struct.Struct("!2sd"), FORMAT + b"\xcb"
@@ -38,14 +38,7 @@ def encode_large(value: object, limit: Limit, hold: Hold) -> Value:
         return _INT64.pack(_INT64_HEAD, value)
     if type(value) is float:
         return _FLOAT.pack(_FLOAT_HEAD, value)
-    buffers = None
-    if not (_is_flat(value) or lowering.are_packable([value], 0, limit)):
-        lowerer = lowering.Lowering(limit)
-        value, buffers = lowerer.lower(value, 0), lowerer.buffers
-    try:
-        data = _pack(value, None)
-    except UnicodeEncodeError:  # any handler makes all text take twice as long
-        data = _pack(value, "surrogatepass")
+    data, buffers = (_pack(value), None) if _is_flat(value) else _lower_and_pack(value, limit)
     if buffers is None and len(data) < limit.inline and len(data) < limit.most:
         return FORMAT + data
     parts = [FORMAT, data] if buffers is None else with_buffers(data, buffers)
@@ -54,11 +47,27 @@ def encode_large(value: object, limit: Limit, hold: Hold) -> Value:
     return hold(parts) if size > limit.inline else b"".join(parts)
 
 
-def _pack(lowered: object, unicode_errors: str | None) -> memoryview:
+def _lower_and_pack(value: object, limit: Limit) -> tuple[bytes | memoryview, list[Any] | None]:
+    lowerer = lowering.Lowering(limit)
+    if not lowerer.are_packable([value], 0):
+        return _pack(lowerer.lower(value, 0)), lowerer.buffers
+    # A script's process, which can import nothing, sends only small values.
+    if lowerer.items_seen >= _WORTH_MSGSPEC and not lowerer.needs_hook and limit is not SMALL:
+        import msgspec
+
+        with contextlib.suppress(OverflowError, UnicodeEncodeError):  # a long integer, or a lone surrogate
+            return msgspec.msgpack.encode(value), None  # the same bytes, in under half of the time
+    return _pack(value), None
+
+
+def _pack(lowered: object, unicode_errors: str | None = None) -> memoryview:
     packer = msgpack.Packer(
         default=extensions.write, strict_types=True, autoreset=False, buf_size=256, unicode_errors=unicode_errors
     )
-    packer.pack(lowered)
+    try:
+        packer.pack(lowered)
+    except UnicodeEncodeError:  # with any handler, all text takes twice as long
+        return _pack(lowered, "surrogatepass")
     packed: memoryview = packer.getbuffer()
     return packed
 

@@ -114,5 +114,5 @@ def read_with_buffers(markers: dict[int, _Marker], buffers: list[memoryview], co
 
 def read_list(items: list[Any]) -> Any:
     if items and type(items[0]) is _Marker:
-        return items[0].make(items[1:])
+        return items.pop(0).make(items)
     return items

@@ -15,9 +15,9 @@ MAX_DEPTH = 100
 HEADER_BYTES, HEADER_BYTES_WITH_BUFFERS = 6, 4096  # these are not the user's
 
 NATIVE = frozenset({type(None), bool, int, float, str})
-_LEAVES = NATIVE | {bytes, *WRITERS}
+_IN_MSGPACK = NATIVE | {bytes, dict, list}
 _CONTAINERS = frozenset({dict, list, tuple, set})
-_PACKABLE = _LEAVES | _CONTAINERS
+_PACKABLE = _IN_MSGPACK | {tuple, set, *WRITERS}
 _FRAMES = {"pandas.DataFrame", "pandas.Series", "polars.DataFrame", "polars.Series", "pyarrow.Table"}
 _MANY = 16  # from here on, looking at all the items at once is quicker than going through them
 _ITEMS_AT_ONCE, _MEMBERS_AT_ONCE = 1024, 32 * 1024  # or a value that contains itself would fill the memory
@@ -36,40 +36,43 @@ def _too_deep() -> CodecError:
     return CodecError(f"the value contains itself or is nested more than {MAX_DEPTH} deep")
 
 
-def are_packable(items: Sequence[Any], depth: int, limit: Limit, holders: Sequence[Any] = ()) -> bool:
-    """Whether they need no lowering. It looks at a level at a time, so that the loops over items are in C.
-
-    The packer cannot tell: it takes a bytearray for bytes, a tuple as a key, and any depth.
-    """
-    for start in range(0, len(items), _ITEMS_AT_ONCE):
-        some = items[start : start + _ITEMS_AT_ONCE]
-        if NATIVE.issuperset(map(type, some)):
-            continue
-        if not (kinds := set(map(type, some))) <= _PACKABLE:
-            return False
-        if bytes in kinds and max([len(one) for one in some if type(one) is bytes]) > limit.bytes_in_place:
-            return False
-        if depth > MAX_DEPTH and not kinds <= NATIVE | {bytes}:
-            raise _too_deep()
-        if tuple in kinds and holders:
-            if tuple in map(type, chain.from_iterable([one for one in holders if type(one) is dict])):
-                return False
-            holders = ()
-        containers = some if kinds <= _CONTAINERS else [one for one in some if type(one) in _CONTAINERS]
-        at_once = sum(map(len, containers)) <= _MEMBERS_AT_ONCE
-        for group in [containers] if at_once else zip(containers):
-            # These are their items, and the keys of each dict that has any but text.
-            if not are_packable(get_referents(*group), depth + 1, limit, group if dict in kinds else ()):
-                return False
-    return True
-
-
 class Lowering:
-    __slots__ = ("_in_record", "_limit", "_size", "buffers")
+    __slots__ = ("_in_record", "_limit", "_size", "buffers", "items_seen", "needs_hook")
 
     def __init__(self, limit: Limit) -> None:
         self._limit, self._size, self._in_record = limit, 0, False
         self.buffers: list[Any] | None = None
+        self.items_seen, self.needs_hook = 0, False
+        """By `are_packable`."""
+
+    def are_packable(self, items: Sequence[Any], depth: int, holders: Sequence[Any] = ()) -> bool:
+        """Whether they need no lowering. It looks at a level at a time, so that the loops over items are in C.
+
+        The packer cannot tell: it takes a bytearray for bytes, a tuple as a key, and any depth.
+        """
+        self.items_seen += len(items)
+        for start in range(0, len(items), _ITEMS_AT_ONCE):
+            some = items[start : start + _ITEMS_AT_ONCE]
+            if NATIVE.issuperset(map(type, some)):
+                continue
+            if not (kinds := set(map(type, some))) <= _PACKABLE:
+                return False
+            if bytes in kinds and max([len(one) for one in some if type(one) is bytes]) > self._limit.bytes_in_place:
+                return False
+            if depth > MAX_DEPTH and not kinds <= NATIVE | {bytes}:
+                raise _too_deep()
+            if tuple in kinds and holders:
+                if tuple in map(type, chain.from_iterable([one for one in holders if type(one) is dict])):
+                    return False
+                holders = ()
+            self.needs_hook |= not kinds <= _IN_MSGPACK
+            containers = some if kinds <= _CONTAINERS else [one for one in some if type(one) in _CONTAINERS]
+            at_once = sum(map(len, containers)) <= _MEMBERS_AT_ONCE
+            for group in [containers] if at_once else zip(containers):
+                # These are their items, and the keys of each dict that has any but text.
+                if not self.are_packable(get_referents(*group), depth + 1, group if dict in kinds else ()):
+                    return False
+        return True
 
     def lower(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -77,7 +80,7 @@ class Lowering:
             return value
         if depth > MAX_DEPTH:
             raise _too_deep()
-        if kind in _CONTAINERS and len(value) >= _MANY and are_packable([value], depth, self._limit):
+        if kind in _CONTAINERS and len(value) >= _MANY and self.are_packable([value], depth):
             return value
         if kind is dict:
             return {

@@ -6,21 +6,29 @@ import select
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.compare import SUBJECT, Comparison, Figures, at_least, take_turns
+from benchmarks.compare import SUBJECT, Comparison, Figures, Samples, at_least, take_turns
 from benchmarks.programs.greeting import BODY
 from benchmarks.trial import PATIENCE_SECONDS, TrialFailed, launch
 
-HOST, CONNECTIONS, SPELLS, SPELL_SECONDS = "127.0.0.1", 64, 10, 0.2
+HOST, CONNECTIONS, SPELLS, SPELL_SECONDS = "127.0.0.1", 64, 20, 0.1
 REQUEST = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def run(rounds: int) -> list[Comparison]:
-    samples = take_turns({SUBJECT: partial(turn, ours), "uvicorn": partial(turn, bare)}, rounds)
+    """Both servers are up, and take the load in short turns, so that a slow moment of the machine hits both."""
+    samples: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
+    for _ in range(rounds):
+        with loaded(ours) as of_ours, loaded(bare) as of_bare:
+            spells = take_turns({SUBJECT: partial(spell, of_ours), "uvicorn": partial(spell, of_bare)}, SPELLS)
+        for figure, by_server in spells.items():
+            for server, values in by_server.items():
+                samples[figure][server].append(median(values))
     return [
         Comparison("Requests per second", samples["rate"], [at_least(0.97)]),
         Comparison("Percent of a core that the load takes, which would limit it at 100", samples["load"], []),
@@ -38,7 +46,8 @@ def bare(port: int, folder: Path) -> list[str]:
     return [sys.executable, "-m", "uvicorn", "greeting:app", f"--host={HOST}", f"--port={port}", *options.split()]
 
 
-def turn(server: Callable[[int, Path], list[str]]) -> Figures:
+@contextlib.contextmanager
+def loaded(server: Callable[[int, Path], list[str]]) -> Iterator[select.epoll]:
     with socket.create_server((HOST, 0)) as spare:
         port = spare.getsockname()[1]
     with launch(partial(server, port)), contextlib.ExitStack() as teardown:
@@ -48,8 +57,7 @@ def turn(server: Callable[[int, Path], list[str]]) -> Figures:
             poller.register(connection, select.EPOLLIN)
             connection.sendall(REQUEST)
         spell(poller)  # to warm up
-        rates, loads = zip(*(spell(poller) for _ in range(SPELLS)), strict=True)
-        return {"rate": median(rates), "load": median(loads)}
+        yield poller
 
 
 def connect(port: int) -> socket.socket:
@@ -61,8 +69,8 @@ def connect(port: int) -> socket.socket:
     raise TrialFailed("the server never listened")
 
 
-def spell(poller: select.epoll) -> tuple[float, float]:
-    """Each answer is followed by the next request. Returns their rate, and this process's percent of a core."""
+def spell(poller: select.epoll) -> Figures:
+    """Each answer is followed by the next request."""
     answers, began, used = 0, time.monotonic(), time.process_time()
     while (elapsed := time.monotonic() - began) < SPELL_SECONDS:
         for descriptor, _ in poller.poll(PATIENCE_SECONDS):
@@ -71,4 +79,4 @@ def spell(poller: select.epoll) -> tuple[float, float]:
             if data.endswith(BODY):
                 answers += 1
                 os.write(descriptor, REQUEST)
-    return answers / elapsed, 100 * (time.process_time() - used) / elapsed
+    return {"rate": answers / elapsed, "load": 100 * (time.process_time() - used) / elapsed}

@@ -1,5 +1,7 @@
 """The built-in worker `http`, which serves the application's own ASGI app."""
 
+from __future__ import annotations  # or those of an inner function are worked out for each request
+
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -7,11 +7,12 @@ import logging
 import socket
 import time
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import uvicorn
 from uvicorn.server import ServerState
 
+from mop.builtins.quick_protocol import quickened
 from worker_runtime.errors import Refused
 
 TIME_TO_HANG_UP = 1.0
@@ -38,17 +39,6 @@ class _State(ServerState):
         pass
 
 
-class _LoopForRequests:
-    """The worker's loop watches each task for a failure that nothing awaits. uvicorn logs a request's own."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.create_task = functools.partial(asyncio.Task, loop=loop)
-        self.call_later, self._loop = loop.call_later, loop
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loop, name)
-
-
 class Serving:
     def __init__(self, app: Any, descriptor: int | None, **options: Any) -> None:
         assert descriptor is not None
@@ -61,9 +51,7 @@ class Serving:
         config = self._server.config
         config.load()
         config.loaded_app = wrap(config.loaded_app)
-        protocol: Any = config.http_protocol_class
-        loop = _LoopForRequests(asyncio.get_running_loop())
-        config.http_protocol_class = cast(Any, lambda _loop=None, **given: protocol(**given, _loop=loop))
+        config.http_protocol_class = quickened(config.http_protocol_class)
         self._server.lifespan = config.lifespan_class(config)
         try:
             await self._server.startup([self._listener])

@@ -12,7 +12,7 @@ from worker_runtime.errors import Full
 from worker_runtime.system import linux
 from worker_runtime.units import format_size
 
-_SLOW_TO_FREE = 16 * MIB
+_SLOW_TO_FREE = 4 * MIB
 
 
 def _close_aside(descriptor: int) -> None:

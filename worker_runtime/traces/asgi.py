@@ -1,5 +1,7 @@
 """The span of an HTTP request. It names the route, and never the path or the query, which may be private."""
 
+from __future__ import annotations  # or those of an inner function are worked out for each request
+
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,7 @@ _Send = Callable[[Any], Awaitable[None]]
 
 
 async def serve(
-    spans: "Spans", app: Callable[..., Awaitable[None]], scope: Any, receive: Any, send: _Send
+    spans: Spans, app: Callable[..., Awaitable[None]], scope: Any, receive: Any, send: _Send
 ) -> None:
     given: dict[str, list[str]] = {}
     for name, value in scope["headers"]:
