@@ -43,7 +43,9 @@ def encode_large(value: object, limit: Limit, hold: Hold) -> Value:
         return FORMAT + data
     parts = [FORMAT, data] if buffers is None else with_buffers(data, buffers)
     size = sum(map(len, parts))
-    lowering.check_size(size, limit, lowering.HEADER_BYTES if buffers is None else lowering.HEADER_BYTES_WITH_BUFFERS)
+    lowering.check_size(
+        size, limit, lowering.HEADER_BYTES if buffers is None else lowering.HEADER_BYTES_WITH_BUFFERS
+    )
     return hold(parts) if size > limit.inline else b"".join(parts)
 
 
@@ -62,7 +64,11 @@ def _lower_and_pack(value: object, limit: Limit) -> tuple[bytes | memoryview, li
 
 def _pack(lowered: object, unicode_errors: str | None = None) -> memoryview:
     packer = msgpack.Packer(
-        default=extensions.write, strict_types=True, autoreset=False, buf_size=256, unicode_errors=unicode_errors
+        default=extensions.write,
+        strict_types=True,
+        autoreset=False,
+        buf_size=256,
+        unicode_errors=unicode_errors,
     )
     try:
         packer.pack(lowered)
@@ -103,7 +109,11 @@ def decode(data: Value | memoryview, *, in_outline: bool = False) -> Any:
             packed = data[1:]
         elif data[:1] == FORMAT_WITH_BUFFERS:
             packed, buffers = split(memoryview(data))
-            read_extension = partial(extensions.read_with_buffers, extensions.OUTLINES if in_outline else extensions.BUILDERS, buffers)
+            read_extension = partial(
+                extensions.read_with_buffers,
+                extensions.OUTLINES if in_outline else extensions.BUILDERS,
+                buffers,
+            )
         else:
             raise CodecError("the value was not written by this version of MOP or an earlier one")
         return msgpack.unpackb(
@@ -122,7 +132,7 @@ def decode(data: Value | memoryview, *, in_outline: bool = False) -> Any:
 
 
 def _decode_unmarked(packed: memoryview) -> Any:
-    """msgspec makes dicts in two thirds of the time, but has no hook for lists and takes no lone surrogate."""
+    """msgspec makes dicts in two thirds of the time, but has no hook for lists or lone surrogates."""
     import msgspec
 
     return msgspec.msgpack.decode(packed, ext_hook=extensions.read_unmarked)

@@ -46,7 +46,7 @@ class Lowering:
         """By `are_packable`."""
 
     def are_packable(self, items: Sequence[Any], depth: int, holders: Sequence[Any] = ()) -> bool:
-        """Whether they need no lowering. It looks at a level at a time, so that the loops over items are in C.
+        """Whether they need no lowering. It takes a level at a time, so that its loops are in C.
 
         The packer cannot tell: it takes a bytearray for bytes, a tuple as a key, and any depth.
         """
@@ -57,7 +57,10 @@ class Lowering:
                 continue
             if not (kinds := set(map(type, some))) <= _PACKABLE:
                 return False
-            if bytes in kinds and max([len(one) for one in some if type(one) is bytes]) > self._limit.bytes_in_place:
+            if (
+                bytes in kinds
+                and max([len(one) for one in some if type(one) is bytes]) > self._limit.bytes_in_place
+            ):
                 return False
             if depth > MAX_DEPTH and not kinds <= NATIVE | {bytes}:
                 raise _too_deep()

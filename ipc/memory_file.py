@@ -13,6 +13,7 @@ from ipc.large import IN_MEMORY, SMALL, Large, Value
 # Linux's numbers, since not every build of Python has these names.
 _CLOEXEC_AND_SEALABLE, _ADD_SEALS, _ALL_SEALS = 3, 1033, 15
 _READ_AND_WRITE, _PRIVATE, _MAP_FAILED = 3, 2, ctypes.c_void_p(-1).value
+_SEQUENTIAL = 2
 _PLENTY = 128  # of a usual limit of 1,024 descriptors
 
 
@@ -21,7 +22,14 @@ def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
     libc.mmap.restype, libc.munmap.argtypes = ctypes.c_void_p, (ctypes.c_void_p, ctypes.c_size_t)
+    libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     return libc
+
+
+def _unmap(address: int, size: int) -> None:
+    """With this advice the kernel does not note each page as used lately, which is half of the work."""
+    _libc().madvise(address, size, _SEQUENTIAL)
+    _libc().munmap(address, size)
 
 
 def _last_error() -> OSError:
@@ -76,7 +84,7 @@ class MemoryFile(Large):
         if address == _MAP_FAILED:
             raise _last_error()
         memory = (ctypes.c_char * self._size).from_address(address)
-        weakref.finalize(memory, _libc().munmap, address, self._size).atexit = False
+        weakref.finalize(memory, _unmap, address, self._size).atexit = False
         return memoryview(memory).cast("B")
 
     def __len__(self) -> int:

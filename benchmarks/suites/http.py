@@ -21,11 +21,13 @@ REQUEST = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def run(rounds: int) -> list[Comparison]:
-    """Both servers are up, and take the load in short turns, so that a slow moment of the machine hits both."""
+    """The servers take the load in short turns, so that a slow moment of the machine hits both."""
     samples: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
     for _ in range(rounds):
         with loaded(ours) as of_ours, loaded(bare) as of_bare:
-            spells = take_turns({SUBJECT: partial(spell, of_ours), "uvicorn": partial(spell, of_bare)}, SPELLS)
+            spells = take_turns(
+                {SUBJECT: partial(spell, of_ours), "uvicorn": partial(spell, of_bare)}, SPELLS
+            )
         for figure, by_server in spells.items():
             for server, values in by_server.items():
                 samples[figure][server].append(median(values))
@@ -43,7 +45,15 @@ def ours(port: int, folder: Path) -> list[str]:
 def bare(port: int, folder: Path) -> list[str]:
     """It logs what MOP does, and sends the same headers."""
     options = "--loop uvloop --http httptools --no-access-log --log-level warning --no-server-header"
-    return [sys.executable, "-m", "uvicorn", "greeting:app", f"--host={HOST}", f"--port={port}", *options.split()]
+    return [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "greeting:app",
+        f"--host={HOST}",
+        f"--port={port}",
+        *options.split(),
+    ]
 
 
 @contextlib.contextmanager

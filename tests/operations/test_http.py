@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import importlib.util
 import shutil
 import socket
 import threading
@@ -115,3 +116,39 @@ def test_a_halted_change_of_address_can_be_undone(app):
     app.close("broken")
     assert app.write(config(old)).cli("reload").returncode == 0
     assert fetch(old, "/openapi.json").status == 200
+
+
+PLAIN = """
+import asyncio
+async def api(scope, receive, send):
+    if scope["type"] != "http": return
+    path = scope["path"]
+    await send({"type": "http.response.start", "status": 200, "headers": []})
+    if path == "/fails": raise OSError("after the head")
+    while path == "/waits" and not is_open("go"): await asyncio.sleep(0.01)
+    body = b"x" * 200_000 if path == "/large" else type(asyncio.get_running_loop()).__module__.encode()
+    await send({"type": "http.response.body", "body": body})
+"""
+
+
+def test_a_head_is_sent_whether_its_body_comes_at_once_later_or_never(app):
+    port = free_port()
+    app.write(f'http = {{ app = "app:api", listen = "127.0.0.1:{port}" }}', PLAIN).start()
+    loop = b"uvloop" if importlib.util.find_spec("uvloop") else b"asyncio.unix_events"
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+
+        def head_of(path, method="GET"):
+            connection.request(method, path)
+            reply = connection.getresponse()
+            assert reply.status == 200
+            return reply
+
+        assert head_of("/").read() == loop
+        assert head_of("/", "HEAD").read() == b""
+        assert head_of("/large").read() == b"x" * 200_000
+        waiting = head_of("/waits")
+        app.open("go")
+        assert waiting.read() == loop
+        cut = head_of("/fails")
+        with pytest.raises(http.client.IncompleteRead):
+            cut.read()

@@ -1,14 +1,18 @@
 import collections
 import contextlib
+import tracemalloc
+from dataclasses import dataclass
 from datetime import UTC, timedelta, timezone
 from zoneinfo import ZoneInfo
 
+import msgpack
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from ipc.codec import CodecError, decode, encode
-from ipc.large import SMALL
+from ipc import memory_file, splicing
+from ipc.codec import CodecError, decode, encode, encode_large
+from ipc.large import IN_A_CALL, MIB, SMALL
 
 zones = st.sampled_from([None, UTC, ZoneInfo("Europe/Paris"), timezone(timedelta(hours=-3, seconds=7))])
 scalars = st.one_of(
@@ -83,3 +87,80 @@ cycle.append(cycle)
 def test_anything_else_is_refused_by_name(value, cause):
     with pytest.raises(CodecError, match=cause):
         encode(value)
+
+
+@dataclass
+class Point:
+    x: object
+    y: object
+
+
+def nested(depth, inner):
+    for _ in range(depth):
+        inner = [inner]
+    return inner
+
+
+def test_the_limit_on_depth_is_exact_however_a_value_is_checked():
+    for beside in ([], [None] * 20, [Point(1, 2)]):
+        deepest = [*beside, nested(100, b"leaf")]
+        assert decode(encode(deepest))[-1] == deepest[-1]
+        with pytest.raises(CodecError, match="nested more than 100"):
+            encode([*beside, nested(101, b"leaf")])
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [
+        (bytearray(), "bytearray"),
+        (memoryview(b""), "memoryview"),
+        (msgpack.Timestamp(1), "Timestamp"),
+        (collections.OrderedDict(), "OrderedDict"),
+        ({(1, 2): 3}, "tuple cannot be a dictionary key"),
+        ({type("Name", (str,), {})("key"): 3}, "Name"),
+        ({frozenset()}, "frozenset"),
+    ],
+)
+def test_one_odd_item_at_the_end_of_a_long_value_is_refused(odd, cause):
+    for row in ({"n": 1}, {"n": (1, 2)}):
+        with pytest.raises(CodecError, match=cause):
+            encode([row] * 2000 + [{"n": odd}])
+
+
+def test_a_long_value_that_contains_itself_many_times_is_refused_in_little_memory():
+    rows = []
+    rows += [{"all": rows, "again": rows} for _ in range(5000)]
+    tracemalloc.start()
+    try:
+        with pytest.raises(CodecError, match="contains itself"):
+            encode(rows)
+        assert tracemalloc.get_traced_memory()[1] < 20 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+@settings(max_examples=30, deadline=None)
+@given(values)
+@example([0, 127, 128, -32, -33, 2**16, 2**32, 2**64 - 1, -(2**63), "é" * 31, "x" * 256, b"", {1.5: None}])
+@example(2**64)
+@example("\ud800")
+@example([(1,), {2}])
+def test_a_value_in_a_long_one_has_the_same_bytes_and_comes_back_from_a_file(value):
+    padding = [1.5] * 20_000
+    file = encode_large([padding, value], IN_A_CALL, memory_file.hold)
+    assert file.view()[len(encode([padding])) :].hex() == encode([value])[2:].hex()
+    assert shape(decode(file)[1]) == shape(value)
+
+
+def test_many_records_are_written_as_each_is_alone():
+    points = [Point(n, frozenset([n])) for n in range(20)]
+    assert encode(points) == splicing.list_of(list(map(encode, points)))
+    with pytest.raises(CodecError, match="frozenset"):
+        encode([points, frozenset()])
+
+
+@pytest.mark.parametrize(("size", "version"), [(200_000, 1), (MIB, 1), (MIB + 1, 2)])
+def test_bytes_in_a_call_are_in_format_1_up_to_a_mebibyte(size, version):
+    value = [b"x" * size, *range(20)]
+    file = encode_large(value, IN_A_CALL, memory_file.hold)
+    assert (file.view()[0], decode(file)) == (version, value)
