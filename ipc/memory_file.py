@@ -8,11 +8,12 @@ from fcntl import fcntl
 from functools import cache
 from typing import Any, ClassVar
 
-from ipc.large import SMALL, Large, Value
+from ipc.large import IN_MEMORY, SMALL, Large, Value
 
 # Linux's numbers, since not every build of Python has these names.
 _CLOEXEC_AND_SEALABLE, _ADD_SEALS, _ALL_SEALS = 3, 1033, 15
 _READ_AND_WRITE, _PRIVATE, _MAP_FAILED = 3, 2, ctypes.c_void_p(-1).value
+_SEQUENTIAL = 2
 _PLENTY = 128  # of a usual limit of 1,024 descriptors
 
 
@@ -21,7 +22,14 @@ def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
     libc.mmap.restype, libc.munmap.argtypes = ctypes.c_void_p, (ctypes.c_void_p, ctypes.c_size_t)
+    libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     return libc
+
+
+def _unmap(address: int, size: int) -> None:
+    """With this advice the kernel does not note each page as used lately, which is half of the work."""
+    _libc().madvise(address, size, _SEQUENTIAL)
+    _libc().munmap(address, size)
 
 
 def _last_error() -> OSError:
@@ -70,13 +78,13 @@ class MemoryFile(Large):
         """Not by Python's `mmap`, which would keep a descriptor open for each array."""
         if self.descriptor < 0:
             raise OSError("too many open files")
-        if not self._size:
-            return memoryview(b"")
+        if self._size <= IN_MEMORY.inline:  # it is quicker, and a process may have only so many mappings
+            return memoryview(os.pread(self.descriptor, self._size, 0))
         address = _libc().mmap(None, self._size, _READ_AND_WRITE, _PRIVATE, self.descriptor, 0)
         if address == _MAP_FAILED:
             raise _last_error()
         memory = (ctypes.c_char * self._size).from_address(address)
-        weakref.finalize(memory, _libc().munmap, address, self._size).atexit = False
+        weakref.finalize(memory, _unmap, address, self._size).atexit = False
         return memoryview(memory).cast("B")
 
     def __len__(self) -> int:

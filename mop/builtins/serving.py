@@ -12,6 +12,7 @@ from typing import Any
 import uvicorn
 from uvicorn.server import ServerState
 
+from mop.builtins.quick_protocol import quickened
 from worker_runtime.errors import Refused
 
 TIME_TO_HANG_UP = 1.0
@@ -19,8 +20,9 @@ _LOOK_EVERY = 0.01
 
 
 @functools.lru_cache(1)
-def _date(second: int) -> bytes:
-    return email.utils.formatdate(second, usegmt=True).encode()
+def _headers(second: float, closing: bool) -> list[tuple[bytes, bytes]]:
+    date = email.utils.formatdate(second, usegmt=True).encode()
+    return [(b"date", date), *[(b"connection", b"close")] * closing]
 
 
 class _State(ServerState):
@@ -30,7 +32,7 @@ class _State(ServerState):
 
     @property
     def default_headers(self) -> list[tuple[bytes, bytes]]:
-        return [(b"date", _date(int(time.time()))), *[(b"connection", b"close")] * self.closing]
+        return _headers(time.time() // 1, self.closing)
 
     @default_headers.setter
     def default_headers(self, headers: object) -> None:
@@ -49,6 +51,7 @@ class Serving:
         config = self._server.config
         config.load()
         config.loaded_app = wrap(config.loaded_app)
+        config.http_protocol_class = quickened(config.http_protocol_class)
         self._server.lifespan = config.lifespan_class(config)
         try:
             await self._server.startup([self._listener])
@@ -70,6 +73,7 @@ class Serving:
         await asyncio.sleep(_LOOK_EVERY)  # for connections that were accepted, but are not set up yet
         for server in self._server.servers:
             server.close()
+        await asyncio.sleep(0)  # uvloop has accepted until now, and sets a connection up in one turn
         deadline = time.monotonic() + TIME_TO_HANG_UP
         while self._state.connections and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_EVERY)
