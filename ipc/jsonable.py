@@ -5,25 +5,32 @@ import math
 from datetime import date, timedelta
 from typing import Any
 
+_AS_THEY_ARE, _SEQUENCES = frozenset({str, bool, type(None)}), (list, tuple, set)
+
 
 def jsonable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            key if isinstance(key, str) else str(jsonable(key)): jsonable(item) for key, item in value.items()
-        }
-    if isinstance(value, list | tuple | set):
-        return [jsonable(item) for item in value]
+    if isinstance(value, int):
+        if -(2**63) <= value < 2**64:
+            return value
+        return str(value) if value.bit_length() < 14_000 else hex(value)  # Python refuses longer decimals
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        return str(value) if value.bit_length() < 14_000 else hex(value)  # Python refuses longer decimals
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, str) else str(jsonable(key)): (
+                item if type(item) in _AS_THEY_ARE else jsonable(item)
+            )
+            for key, item in value.items()
+        }
+    if isinstance(value, _SEQUENCES):
+        return [item if type(item) in _AS_THEY_ARE else jsonable(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, date):
         return value.isoformat() if value == value else None  # pandas has NaT
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if value is None or isinstance(value, int | str):
+    if value is None or isinstance(value, str):
         return value
     return jsonable(_unpacked(value))
 

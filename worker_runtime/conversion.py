@@ -119,7 +119,7 @@ class _Builder:
         return partial(_spelt_right, partial(_by_msgspec, wanted))
 
     def _record(self, kind: type, fields: list[Field]) -> Convert:
-        plan = [(it.name, it.required, self._kept(it.annotation), self.build(it.annotation)) for it in fields]
+        plan = [(it.name, it.required, _kept(it.annotation), self.build(it.annotation)) for it in fields]
         names = [field.name for field in fields]
         late = [field.name for field in fields if not field.in_init]
         by_position, is_a_class = is_named_tuple(kind), is_record(kind)
@@ -148,10 +148,6 @@ class _Builder:
                 raise _refused(error) from None
 
         return convert
-
-    def _kept(self, annotation: Any) -> Any:
-        """The type whose values are right as they are, if there is one."""
-        return annotation if not self._leaf and annotation in (int, float, str, bool, bytes) else None
 
     def _union(self, wanted: Any) -> Convert:
         members = [bare(member) for member in get_args(wanted)]
@@ -188,6 +184,11 @@ class _Builder:
             raise deepest if deepest.path or len(attempts) == 1 else _expected(wanted, value)
 
         return convert
+
+
+def _kept(annotation: Any) -> Any:
+    """The type whose values are right as they are, if there is one."""
+    return annotation if annotation in (int, float, str, bool, bytes) else None
 
 
 def _is_class(annotation: Any) -> bool:

@@ -59,6 +59,8 @@ def _wanted_type(method: Callable[..., Any], parameter: Parameter | None) -> Any
 
 
 def _convert(value: Any, wanted: Any, from_text: bool) -> Any:
+    if type(value) is wanted and wanted in (int, float, str, bool):
+        return value
     import msgspec
 
     if members := _members_that_msgspec_confuses(wanted):
@@ -110,6 +112,11 @@ def _members_that_msgspec_confuses(wanted: Any) -> tuple[Any, ...]:
 def parse_json(text: str | bytes) -> Any:
     """Keeps every digit, for `convert`."""
     try:
-        return json.loads(text, parse_float=Decimal, parse_constant=Decimal)
+        return json.loads(text, parse_float=_exact_number, parse_constant=Decimal)
     except (ArithmeticError, RecursionError):
         raise ValueError("it has a number or a nesting beyond all bounds") from None
+
+
+def _exact_number(text: str) -> float | Decimal:
+    """A float travels many times as fast, and will do if it is written in the same way."""
+    return number if repr(number := float(text)) == text else Decimal(text)
