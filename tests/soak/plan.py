@@ -3,6 +3,8 @@
 import random
 from typing import NamedTuple
 
+from soak.evidence import ends_the_parent
+
 _PER_MINUTE = {
     "kill_worker": 9,
     "freeze_worker": 5,
@@ -10,9 +12,15 @@ _PER_MINUTE = {
     "freeze_keeper": 3,
     "kill_fork_server": 2,
     "freeze_fork_server": 2,
-    "kill_parent": 4,
+    "kill_template": 2,
+    "kill_parent": 1,
+    "kill_parent_and_keepers": 1,
+    "kill_parent_in_its_start": 1,
+    "kill_worker_in_the_start": 1,
     "freeze_parent": 2,
     "reload": 5,
+    "deploy": 1,
+    "fill_disk": 1,
 }
 _PER_MINUTE_ON_SERVERS = {"kill_redis": 2, "freeze_redis": 2, "kill_broker": 1, "freeze_broker": 2}
 # A leak shows only in a parent that lives long, so none is killed in this part of the soak.
@@ -44,5 +52,5 @@ def plan(seed, seconds, engine):
 def _moment(kind, chance):
     while True:
         moment = chance.random()
-        if kind != "kill_parent" or not _SPARED_FROM < moment < _SPARED_UNTIL:
+        if not ends_the_parent(kind) or not _SPARED_FROM < moment < _SPARED_UNTIL:
             return moment

@@ -15,16 +15,18 @@ from soak.servers import servers_for
 def soak(folder, engine, seed, seconds):
     """Yields the evidence before tidying up, which would kill the processes that were left."""
     faults = plan(seed, seconds, engine)
-    with servers_for(engine) as servers:
-        app = Application(folder, servers.config)
+    with servers_for(engine, logs_to=folder) as servers:
+        app = Application(folder, servers.config, seconds)
+        chaos, samples = Chaos(app, servers), []
         try:
             app.start()
             with gauging(app) as samples:
-                struck = Chaos(app, servers).run(faults, seconds)
-            # For whoever has to explain a failure; the clock is that of the workers' records.
-            (folder / "chaos.json").write_text(json.dumps({"faults": struck, "samples": samples}))
+                chaos.run(faults, seconds)
             app.wind_down()
             app.read_back()
-            yield gather(folder, seconds, {fault.kind for fault in faults}, struck, samples)
+            planned = {fault.kind for fault in faults}
+            yield gather(folder, app.records, engine, seconds, planned, chaos.struck, samples)
         finally:
+            # For whoever has to explain a failure; the clock is that of the workers' records.
+            (folder / "chaos.json").write_text(json.dumps({"faults": chaos.struck, "samples": samples}))
             app.tear_down()

@@ -1,6 +1,7 @@
 """The servers that an engine needs, private to one soak."""
 
 import contextlib
+import shutil
 from typing import NamedTuple
 
 from support.rabbit import Cluster, Node, broker_config
@@ -16,7 +17,7 @@ class Servers(NamedTuple):
 
 
 @contextlib.contextmanager
-def servers_for(engine):
+def servers_for(engine, logs_to):
     if engine == "sqlite":
         yield Servers()
         return
@@ -24,4 +25,8 @@ def servers_for(engine):
         (broker,) = cluster.nodes
         # With a short heartbeat, some freezes cost the connection and some do not.
         config = broker_config(f"{broker.url}?heartbeat=2") + f'bus.url = "{redis.url}"\n'
-        yield Servers(config, redis, broker)
+        try:
+            yield Servers(config, redis, broker)
+        finally:
+            for log in broker.folder.glob("*.log"):
+                shutil.copy(log, logs_to)

@@ -2,18 +2,10 @@
 
 from collections import Counter
 
-from soak.checker import CHECKS, levels
+from soak.checker import CHECKS
+from soak.checks.enough import WORK
+from soak.checks.processes import levels
 
-_WORK = {
-    "accepted": "runs",
-    "step": "steps",
-    "stored": "writes",
-    "counted": "increments",
-    "cron": "cron slots",
-    "heard": "events",
-    "answered": "actions",
-    "born": "worker processes",
-}
 _PROBLEMS_SHOWN = 5
 
 
@@ -21,7 +13,7 @@ def summary(evidence, problems):
     faults = Counter(fault["kind"].replace("_", " ") for fault in evidence.faults)
     lines = [
         "faults  " + ", ".join(f"{count} {kind}" for kind, count in sorted(faults.items())),
-        "work    " + ", ".join(f"{len(evidence.select(what)):,} {name}" for what, name in _WORK.items()),
+        "work    " + ", ".join(f"{len(find(evidence)):,} {name}" for name, (find, _) in WORK.items()),
         "parent  " + _longest_life(evidence),
     ]
     for check in CHECKS:

@@ -1,33 +1,12 @@
-"""The application under soak. Each worker records what it was promised and what it did."""
+"""Data, events, actions, a plain route, a schedule and a family of programs."""
 
-import contextlib
-import fcntl
-import os
 import subprocess
 import time
 
 from kit import is_open, mark
+from recorded import Producer, Recorded, checksum, step
 
 import mop
-
-
-class Recorded(mop.Worker):
-    def initialize(self):
-        # The kernel frees the lock when its last holder dies, so it tells whether an earlier process lives on.
-        self.lock = os.open(f"{self.name}.{self.replica}.lock", os.O_CREAT | os.O_RDWR)
-        try:
-            fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            alone = True
-        except BlockingIOError:
-            alone = False
-        mark("born", alone=alone, edition=self.settings["edition"])
-
-
-class Producer(Recorded):
-    def do_work(self):
-        if not is_open("quiet"):
-            with contextlib.suppress(mop.Error):  # a call that raised has promised nothing
-                self.produce(os.urandom(8).hex())
 
 
 class Writer(Producer):
@@ -43,7 +22,7 @@ class Starter(Producer):
     interval = "100ms"
 
     def produce(self, token):
-        mark("accepted", run=self.routes.start("order", token).id)
+        self.begin("order", token)
 
 
 class Publisher(Producer):
@@ -59,7 +38,7 @@ class Caller(Producer):
     max_cycles = 30  # so that processes come and go between faults too, and bring back a killed fork server
 
     def produce(self, token):
-        mark("answered", answer=self.call("listener", "echo", {"token": token}, timeout=2))
+        mark("answered", asked=token, answer=self.call("listener", "echo", {"token": token}, timeout=2))
 
 
 class Listener(Recorded):
@@ -69,21 +48,21 @@ class Listener(Recorded):
 
     @mop.action
     def echo(self, token):
-        return token
+        return token[::-1]
 
 
 class Steps(Recorded):
-    @mop.step(attempts=100, backoff="100ms")
+    @step
     def prepare(self, token):
         if token.startswith("0") and mop.current_step().attempt == 1:
             raise RuntimeError("one run in sixteen goes through a retry")
         return self._work("prepare", mop.current_step().run_id)
 
-    @mop.step(attempts=100, backoff="100ms")
+    @step
     def notify(self, run):
         self._work("notify", run)
 
-    @mop.step(attempts=100, backoff="100ms")
+    @step
     def finish(self, run):
         self._work("finish", run)
 
@@ -119,10 +98,23 @@ class Family(Recorded):
 
 
 class Auditor(Recorded):
+    def start(self):
+        if is_open("hold_the_start"):
+            mark("held")
+            while is_open("hold_the_start") and not self.wait(0.05):
+                pass
+
     @mop.action
-    def read_back(self, runs):
-        store = {key: self.store.get(key) for key in self.store.keys()}  # noqa: SIM118 (it is no dict)
-        mark("read_back", store=store, runs={run: self._status(run) for run in runs})
+    def read_keys(self, prefix):
+        mark("read_back", store={key: self.store.get(key) for key in self.store.keys(prefix)})
+
+    @mop.action
+    def read_large(self):
+        mark("large_read", checksum=checksum(self.store.get("large")))
+
+    @mop.action
+    def read_runs(self, runs):
+        mark("read_back", runs={run: self._status(run) for run in runs})
 
     def _status(self, run):
         try:
