@@ -65,8 +65,9 @@ class Application(App):
             self._client = mop.connect(self.config)
 
     def launch(self):
+        self._record("launched", wall=time.time())
         with open(self.folder / LOG, "ab") as log:  # one log for all the parents
-            return super().launch(self._command(), stdout=log, stderr=log)
+            return super().launch([*self.volume.inside(self.folder), *MOP], stdout=log, stderr=log)
 
     def tear_down(self):
         with contextlib.closing(self.volume):
@@ -130,7 +131,10 @@ class Application(App):
         with contextlib.suppress(mop.Error):
             seen["answer"] = self.client.call("model", "predict", {"tokens": "rest"})
         seen["takes_a_write"] = within(support.PATIENCE, takes_a_write)
-        record = {"what": "at_rest", "worker": None, "replica": None, "pid": 0, "at": time.monotonic()}
+        self._record("at_rest", **seen)
+
+    def _record(self, what, **seen):
+        record = {"what": what, "worker": None, "replica": None, "pid": 0, "at": time.monotonic()}
         with open(self.folder / "marks", "a") as marks:
             marks.write(json.dumps(record | seen) + "\n")
 
@@ -152,9 +156,6 @@ class Application(App):
 
     def _runs(self, what, **fields):
         return {record["run"] for record in self.records.select(what, **fields)}
-
-    def _command(self):
-        return [*self.volume.inside(self.folder), *MOP]
 
     def _replace(self, name, text):
         """At once, since MOP or a worker may be reading it."""

@@ -1,7 +1,9 @@
 """Carries out a plan of faults, on descendants of this process alone."""
 
+import contextlib
 import re
 import signal
+import subprocess
 import threading
 import time
 
@@ -13,7 +15,7 @@ from soak.waiting import within
 
 # Each is past the time after which MOP gives up on the frozen party, so both outcomes occur.
 _LONGEST_FREEZE, _LONGEST_SERVER_FREEZE = 4, 8
-_LONGEST_START, _LONGEST_FULL_DISK = 3, 4
+_LONGEST_START, _LONGEST_FULL_DISK, _LONGEST_DEPLOY = 2, 4, 300
 _SHORTEST_PAUSE = 0.25
 _PATIENCE_FOR_A_VICTIM = 5
 _PAST_ANY_BACKOFF = 45
@@ -141,9 +143,7 @@ class Chaos:
             seen = {"at": time.monotonic(), "until": float("inf"), "status": None}
             seen["release"], command = self._app.deploy()
             self._deploys.append(command)
-            self._begin(
-                threading.Thread(target=lambda: seen.update(status=command.wait(), until=time.monotonic()))
-            )
+            self._begin(threading.Thread(target=_see_out, args=(command, seen)))
             within(PATIENCE, lambda: overtaken() or seen["status"] is not None)
             return seen
         finally:
@@ -215,6 +215,13 @@ class Chaos:
         self._endings.append(ending)
         ending.start()
         return ending
+
+
+def _see_out(command, seen):
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        command.wait(_LONGEST_DEPLOY)
+    command.kill()
+    seen.update(status=command.wait(), until=time.monotonic())
 
 
 def _kill(processes):

@@ -1,5 +1,6 @@
 """What a soak did and what the checker found, in a few lines."""
 
+import textwrap
 from collections import Counter
 
 from soak.checker import CHECKS
@@ -16,6 +17,7 @@ def summary(evidence, problems):
         "work    " + ", ".join(f"{len(find(evidence)):,} {name}" for name, (find, _) in WORK.items()),
         "parent  " + _longest_life(evidence),
     ]
+    lines = [part for line in lines for part in textwrap.wrap(line, 110, subsequent_indent=" " * 8)]
     for check in CHECKS:
         found = problems.get(check.__name__, [])
         lines.append(f"{'FAILED' if found else 'ok':8}{check.__name__.replace('_', ' ')}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import shutil
 import sqlite3
 import subprocess
 
@@ -22,20 +23,27 @@ def app(tmp_path):
 def work_briefly(app):
     app.start()
     app.wait_for_marks("stored", 3)
-    app.wait_for_marks("accepted", 3)
+    app.wait_for_marks("accepted", 3, "starter")
+    app.wait_for_marks("large_stored")
     app.wind_down()
 
 
-def test_rows_deleted_from_the_database_are_missed(app):
+def test_rows_deleted_from_the_database_are_missed(app, tmp_path):
     work_briefly(app)
-    key, run = app.marks("stored")[1]["key"], app.marks("accepted")[1]["run"]
-    with contextlib.closing(sqlite3.connect(app.folder / ".mop/state.db")) as database, database:
-        assert database.execute("DELETE FROM entries WHERE key = ?", [key.encode()]).rowcount == 1
+    key, run = app.marks("stored")[1]["key"], app.records.select("accepted", route="order")[1]["run"]
+    copy = shutil.copy(app.volume.path / "state.db", tmp_path)  # SQLite cannot follow that path
+    with contextlib.closing(sqlite3.connect(copy)) as database, database:
+        assert (
+            database.execute("DELETE FROM entries WHERE key IN (?, ?)", [key.encode(), b"large"]).rowcount
+            == 2
+        )
         assert database.execute("DELETE FROM runs WHERE id = ?", [run]).rowcount == 1
+    shutil.copy(copy, app.volume.path)
     app.read_back()
 
-    problems = checker.problems(gather(app.folder))
+    problems = checker.problems(gather(app.folder, app.records))
     assert problems.pop("enough_happened")
+    assert "the large key held None" in problems.pop("large_values_came_back_whole")[0]
     assert problems == {
         "every_acknowledged_write_is_there": [f"key {key} holds None, not {key[::-1]!r}"],
         "every_accepted_run_ended": [f"run {run} got through its steps, but its status is unknown"],
@@ -48,7 +56,7 @@ def test_a_process_that_outlives_its_replica_is_noticed_by_the_next_and_at_the_e
         stray = subprocess.Popen(["sleep", "600"], cwd=app.folder, pass_fds=[lock.fileno()])
     try:
         work_briefly(app)
-        problems = checker.problems(gather(app.folder))
+        problems = checker.problems(gather(app.folder, app.records))
     finally:
         stray.kill()
         stray.wait()

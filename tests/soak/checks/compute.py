@@ -3,7 +3,7 @@
 from collections import Counter
 
 MOST_REPLICAS, IDLE_TIMEOUT = 2, 1
-_LONGEST_RELOAD = 30
+_TIME_TO_TAKE_UP_A_RELOAD = 60  # one that a fault halts is left to the next
 
 
 def replicas_came_from_their_template(evidence):
@@ -51,18 +51,15 @@ def the_replicas_followed_the_work(evidence):
 
 def removals(evidence):
     """The model's stops that only the autoscaler can have caused, each with the time since its last work."""
-    changes = [(one["at"], one["until"]) for one in evidence.struck("deploy")]
-    changes += [
-        (one["at"], one["at"] + _LONGEST_RELOAD)
-        for one in evidence.struck("reload")
-        if one["worker"] == "model"
-    ]
+    reloads = (one["at"] for one in evidence.struck("reload") if one["worker"] == "model")
+    changes = [(at, at + _TIME_TO_TAKE_UP_A_RELOAD) for at in reloads]
+    changes += [(one["at"], one["until"]) for one in evidence.struck("deploy")]
     changes += [(rest["at"], float("inf")) for rest in evidence.select("at_rest")]
     last_work = {}
     for record in (record for record in evidence.records if record["worker"] == "model"):
-        at = record["at"]
-        if record["what"] != "stopped":
-            last_work[record["pid"]] = at
-        elif (since := last_work.get(record["pid"])) and not evidence.was_harmed("model", since, at):
-            if not any(began <= at and since <= ended for began, ended in changes):
+        at, since = record["at"], last_work.get(record["pid"])
+        last_work[record["pid"]] = at
+        if record["what"] == "stopped" and since and not record["is_outdated"]:
+            was_changed = any(began <= at and since <= ended for began, ended in changes)
+            if not was_changed and not evidence.was_harmed("model", since, at):
                 yield record, at - since

@@ -16,7 +16,7 @@ def _joins_across_a_kill(evidence):
     return [run for run in surveys if any(run["at"] < at < joins[run["run"]][0]["at"] for at in kills)]
 
 
-def _full_batches(evidence):
+def _batches_of_several(evidence):
     return [batch for batch in evidence.select("batch") if len(batch["items"]) > 1]
 
 
@@ -45,7 +45,7 @@ WORK = {
     "joins": (_records("joined"), 3),
     "joins across a kill": (_joins_across_a_kill, 0.5),
     "tolerated parts": (_records("aborted"), 0.2),
-    "batches of steps": (_full_batches, 3),
+    "batches of steps": (_batches_of_several, 3),
     "batches of actions": (_records("predicted"), 6),
     "tries after a failed batch": (lambda evidence: list(runs.tries_after_a_spoiled_batch(evidence)), 0.5),
     "cancels": (_records("cancelled", was_going=True), 2),
@@ -68,7 +68,7 @@ WORK = {
     "forks of a template": (compute.forks, 4),
     "templates outlived": (compute.templates_outlived, 0.05),
     "replicas added": (_records("born", worker="model", replica=1), 0.9),
-    "replicas removed": (lambda evidence: list(compute.removals(evidence)), 0.5),
+    "replicas removed": (lambda evidence: list(compute.removals(evidence)), 0.3),
     "large calls": (_records("large_answered"), 1),
     "large writes": (_records("large_stored"), 1),
     "large runs": (_records("hauled"), 1),

@@ -1,12 +1,12 @@
 """Processes: their schedule, their number, their code, their end, and what the parent holds."""
 
-from statistics import median
-
 CRON_PERIOD = 2
 ALLOWED_GROWTH = {
     "memory": 4 * 2**20,  # SQLite's cache fills 2 MiB, the recent log up to 1.5, and some garbage waits
     "descriptors": 14,  # a replica's line to the services is opened only when first needed
 }
+# A deploy opens dozens of descriptors for a moment, and the model's replicas some for half of the time.
+_SHARES_BELOW = {"memory": (1, 0.5), "descriptors": (0.9, 0.25)}
 _LONGEST_CRON_DELAY = 12
 
 
@@ -15,11 +15,11 @@ def no_cron_slot_ran_twice(evidence):
 
     A freeze can delay a run into a later slot's time. It then leaves its own slot empty, and is given that.
     """
-    taken = set()
+    taken, first = set(), min((record["wall"] for record in evidence.select("launched")), default=0)
     for began in sorted(record["wall"] for record in evidence.select("cron")):
         latest = int(began // CRON_PERIOD * CRON_PERIOD)
         earlier = range(latest - _LONGEST_CRON_DELAY, latest, CRON_PERIOD)
-        free = [slot for slot in (latest, *earlier) if slot not in taken and slot >= min(taken, default=0)]
+        free = [slot for slot in (latest, *earlier) if slot not in taken and slot >= first]
         if free:
             taken.add(free[0])
         else:
@@ -51,6 +51,9 @@ def a_death_in_the_start_ended_mop(evidence):
 
 
 def no_old_code_outlived_a_deploy(evidence):
+    for deploy in evidence.struck("deploy"):
+        if deploy["status"] < 0:
+            yield f"the deploy of release {deploy['release']} never ended"
     deploys = [deploy for deploy in evidence.struck("deploy") if deploy["status"] == 0]
     releases, last_work = {}, {}
     for record in evidence.records:
@@ -75,10 +78,11 @@ def no_internal_error_was_logged(evidence):
 
 
 def levels(evidence, resource):
-    """The longest-lived parent's peak in its first quarter, and its usual level in the last.
+    """A high level of the longest-lived parent in its first quarter, and a usual one in the last.
 
-    The peak, because a replica that happens to be down early on would make a whole crew look like growth.
+    High, because a replica that happens to be down early on would make a whole crew look like growth.
     """
     values = [sample[resource] for sample in evidence.longest_life()] or [0]
     quarter = max(len(values) // 4, 1)
-    return max(values[:quarter]), median(values[-quarter:])
+    early, late = (int(share * (quarter - 1)) for share in _SHARES_BELOW[resource])
+    return sorted(values[:quarter])[early], sorted(values[-quarter:])[late]

@@ -47,25 +47,24 @@ def batches_kept_their_items_apart(evidence):
             token, place = item.split(":")
             if not (run.startswith(f"{token}@@") and run.endswith(f"[{place}]")):
                 yield f"the item {item} was given as that of {run}"
-    for item, attempt, again in tries_after_a_spoiled_batch(evidence):
+    for item, spoiled, again in tries_after_a_spoiled_batch(evidence):
+        spent = again["attempts"] != [spoiled["attempts"][spoiled["items"].index(item)]]
         if again["items"] != [item]:
             yield f"{item} was in a batch that failed, and then in another, of {len(again['items'])}"
-        elif again["attempts"] != [attempt] and not evidence.was_harmed(
-            "parts", again["at"] - 5, again["at"]
-        ):
+        elif spent and not evidence.was_harmed("parts", spoiled["at"], again["at"]):
             yield f"{item} spent an attempt on a batch that failed"
 
 
 def tries_after_a_spoiled_batch(evidence):
-    """Each item with its attempt in that batch and its next batch, unless MOP may have forgotten the first."""
+    """Each item with that batch and its next, unless MOP may have forgotten the first."""
     asked, spoiled = _times_asked(evidence), {}
     for batch in evidence.select("batch"):
-        for item, attempt in zip(batch["items"], batch["attempts"], strict=True):
+        for item in batch["items"]:
             before, since = spoiled.pop(item, None), asked.get(item.partition(":")[0])
             if before and since and not evidence.may_have_repeated(since, batch["at"]):
                 yield item, before, batch
             if batch["spoiled"] and len(batch["items"]) > 1:
-                spoiled[item] = attempt
+                spoiled[item] = batch
 
 
 def nothing_began_after_its_cancel(evidence):
@@ -74,7 +73,7 @@ def nothing_began_after_its_cancel(evidence):
     for cancel in evidence.select("cancelled"):
         if (status := statuses.get(cancel["run"])) != ("cancelled" if cancel["was_going"] else "done"):
             yield f"the cancel of {cancel['run']} returned {cancel['was_going']}, but its status is {status}"
-    cancelled = {record["run"]: record["at"] for record in evidence.select("cancelled")}
+    cancelled = {record["run"]: record["at"] for record in evidence.select("cancelled", was_going=True)}
     held = {
         run["run"]: run["asked"] + (run["delay"] or 0) for run in evidence.select("accepted", route="doomed")
     }
@@ -86,7 +85,7 @@ def nothing_began_after_its_cancel(evidence):
             proofs = {
                 "its delay had not passed": held[run],
                 "the step before had not ended": first_ends.get((run, record["stage"] - 1), 0),
-                "its process was not there yet": previous.get(record["pid"], 0),
+                "its process was still at something earlier": previous.get(record["pid"], 0),
             }
             if proof := next((proof for proof, at in proofs.items() if at > cancelled[run]), None):
                 yield f"run {run} went on at stage {record['stage']}, though at its cancel {proof}"

@@ -2,6 +2,8 @@
 
 import os
 import time
+import tomllib
+from pathlib import Path
 
 from kit import mark
 from recorded import Prepared, Producer, checksum, step
@@ -67,4 +69,5 @@ class Model(Prepared):
         return blob + b"!"
 
     def stop(self):
-        mark("stopped")
+        table = tomllib.loads(Path("mop.toml").read_text())["workers"][self.name]
+        mark("stopped", is_outdated=table["settings"] != self.settings)
