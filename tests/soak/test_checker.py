@@ -83,10 +83,12 @@ PLANTS = {
     },
     "nothing_began_after_its_cancel": {
         "the cancel forgotten": read_back("runs", d1="done"),
-        "cancelled though it had ended": change("cancelled", {"run": "held"}, was_going=False),
+        "cancelled though it had ended": add("cancelled", run="held", was_going=False),
         "a held run began": add("went_on", run="held", stage=0, at=22, worker=None, pid=7),
         "a result not dropped": add("went_on", run="d1", stage=1, at=22, worker=None, pid=7),
-        "a waiting step began, or one passed a checkpoint": add("went_on", run="d1", stage=0, at=22),
+        "a waiting step began, or one passed a checkpoint": lambda evidence: evidence.records.extend(
+            record("went_on", run="d1", stage=0, at=at) for at in (21, 22)
+        ),
     },
     "every_step_resumed_from_its_checkpoint": {
         "lost": change("resumed", resume=None),
