@@ -1,7 +1,9 @@
 """Joins, priorities, delays and cancels among several instances, and under a broker's policies and alarms."""
 
+import asyncio
 from collections import Counter
 
+import psutil
 import pytest
 from support import PATIENCE, instances, until
 from support.instances import (
@@ -216,6 +218,31 @@ def test_a_join_goes_on_after_an_alarm_and_one_that_connected_in_it_learns_the_c
     space.add_run("early", "double", -1)
     assert routes.start(chain("double"), -2).wait(PATIENCE) == -4
     assert [n for n in seen(late, "double") if n < 0] == [-2]
+
+
+def test_a_cancel_returns_false_if_its_run_ends_before_the_broker_has_it(app, space):
+    routes = app.start(space.config + WORKER, CODE).client.routes
+    ask(app, CancelRuns("early"))  # so that the ledger is there
+    run = routes.start(chain("held"), -1)
+    app.wait_for_marks("held")
+    broker = psutil.Process(space.node.process.pid).children(recursive=True)
+
+    async def let_it_end(handle):
+        try:
+            await handle.status()  # which is answered after the cancel has found it running
+            app.open("go")
+            await handle.wait(PATIENCE)
+        finally:
+            for process in broker:
+                process.resume()
+
+    async def race():
+        handle = await app.client.aio.routes.get(run.id)
+        for process in broker:
+            process.suspend()
+        return (await asyncio.gather(handle.cancel(), let_it_end(handle)))[0]
+
+    assert (asyncio.run(race()), run.status()) == (False, "done")
 
 
 def test_parts_wait_for_room_in_a_full_queue_and_hold_up_no_other_route(app, space):

@@ -9,8 +9,8 @@ FAMILY_TESTS = ("id = column1", runs.IS_BELOW)
 """For `runs.for_ids`: a run itself, and its children and parts. Both at once would not use the index."""
 
 
-def of_families(db: Sql, heads: list[str]) -> list[Stored]:
-    query = f"SELECT {runs.STORED} FROM ({{ids}}) CROSS JOIN runs WHERE +status = 'running' AND "
+def of_families(db: Sql, heads: list[str], status: str = "running") -> list[Stored]:
+    query = f"SELECT {runs.STORED} FROM ({{ids}}) CROSS JOIN runs WHERE +status = '{status}' AND "
     return list(
         {
             row[0]: Stored(*row) for test in FAMILY_TESTS for row in runs.for_ids(db, query + test, heads)

@@ -63,6 +63,8 @@ class Cancels:
         self._must_sweep = True
         if (session := self._reconnector.session) and not (self._sweeping and not self._sweeping.ended):
             self._sweeping = session.tasks.start(self._sweep_unserved(session))
+        if count and which.run_id:  # it may have ended while the broker was being told
+            return min(count, await self._started_runs.count_cancelled(which.run_id))
         return count
 
     def heard(self, cancels: list[Cancellation]) -> None:

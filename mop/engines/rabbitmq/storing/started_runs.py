@@ -137,6 +137,11 @@ class StartedRuns:
     async def cancel(self, new: list[Cancellation], cover: Callable[[Run], bool]) -> None:
         await self._with_covered(new, cover, cancel=True)
 
+    async def count_cancelled(self, run_id: str) -> int:
+        """Of that run and its children."""
+        find = partial(running.of_families, heads=[run_id], status="cancelled")
+        return len(await result_of(self.writes.submit, find))
+
     async def _with_covered(
         self, which: list[Cancellation], cover: Callable[[Run], bool], *, cancel: bool
     ) -> int:
