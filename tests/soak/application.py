@@ -17,7 +17,7 @@ from soak.checks.compute import IDLE_TIMEOUT, MOST_REPLICAS
 from soak.evidence import LOG, Records
 from soak.processes import describe, titled
 from soak.volume import Volume
-from soak.waiting import within
+from soak.waiting import TIME_TO_RECOVER, within
 
 _REPLICAS = {
     "plain:Writer": 2,
@@ -38,8 +38,8 @@ _REPLICAS = {
 _WITH_A_TEMPLATE = {"runs:Parts", "compute:Model"}
 # The checks of these three count on their number of replicas.
 _WITHOUT_A_SPARE = {"runs:Programs", "compute:Hauler", "compute:Model"}
-_TIME_TO_RECOVER = 120  # a replica's backoff reaches 30 s, and the broker may be starting
 _RUNS_TO_A_CALL = 2000
+_LARGEST_ON_RABBITMQ = 2**20 + 1  # the parent holds a few copies of it, which must not look like a leak
 
 
 def _name(target):
@@ -96,9 +96,9 @@ class Application(App):
     def wind_down(self):
         """Whatever has not ended in time is for the checker to report."""
         self.open("quiet")
-        within(_TIME_TO_RECOVER, self._all_running)
+        within(TIME_TO_RECOVER, self._all_running)
         ended = set()
-        within(_TIME_TO_RECOVER, lambda: self._all_ended(ended))
+        within(TIME_TO_RECOVER, lambda: self._all_ended(ended))
         self._look_at_rest()
         self._stop_cleanly()
 
@@ -114,7 +114,7 @@ class Application(App):
         self._stop_cleanly()
 
     def _audit(self, action, **arguments):
-        self.client.call("auditor", action, arguments, timeout=_TIME_TO_RECOVER)
+        self.client.call("auditor", action, arguments, timeout=TIME_TO_RECOVER)
 
     def _look_at_rest(self):
         """Under the parent that the faults have left."""
@@ -126,7 +126,7 @@ class Application(App):
             with contextlib.suppress(mop.Error):
                 return self.client.store.increment("at rest") > 0
 
-        within(_TIME_TO_RECOVER, lambda: not models())
+        within(TIME_TO_RECOVER, lambda: not models())
         seen = {"models": describe(models()), "answer": None}
         with contextlib.suppress(mop.Error):
             seen["answer"] = self.client.call("model", "predict", {"tokens": "rest"})
@@ -171,7 +171,7 @@ replicas = {_REPLICAS[target] + 1 if target == self._has_spare else _REPLICAS[ta
 template = {json.dumps(target in _WITH_A_TEMPLATE)}
 stop_timeout = "2s"
 settings.edition = {edition}
-settings.largest_payload = {2**21 if self._servers_config else 2**24}
+settings.largest_payload = {_LARGEST_ON_RABBITMQ if self._servers_config else 2**24}
 """
             for target, edition in self._editions.items()
         )

@@ -11,14 +11,13 @@ import psutil
 from support import PATIENCE
 
 from soak.processes import describe, reap_orphans, send, title, titled, tree
-from soak.waiting import within
+from soak.waiting import TIME_TO_RECOVER, within
 
 # Each is past the time after which MOP gives up on the frozen party, so both outcomes occur.
 _LONGEST_FREEZE, _LONGEST_SERVER_FREEZE = 4, 8
 _LONGEST_START, _LONGEST_FULL_DISK, _LONGEST_DEPLOY = 2, 4, 300
 _SHORTEST_PAUSE = 0.25
 _PATIENCE_FOR_A_VICTIM = 5
-_PAST_ANY_BACKOFF = 45
 _FORK_SERVER = "worker_runtime.spawn.forkserver"
 
 
@@ -36,7 +35,7 @@ class Chaos:
         """Each has its `kind`, `at`, `until`, and the `worker` if it was aimed at one."""
 
     def run(self, faults, seconds):
-        """Returns once all is thawed and the servers are up."""
+        """Returns once all is thawed. The broker may still be starting."""
         began = time.monotonic()
         try:
             for fault in faults:
@@ -47,8 +46,6 @@ class Chaos:
         finally:
             for ending in self._endings:
                 ending.join()
-        if self._broker:
-            self._broker.wait_until_up()
 
     def _strike(self, fault):
         at = time.monotonic()
@@ -93,7 +90,7 @@ class Chaos:
 
     def kill_parent_and_keepers(self, fault):
         """All the keepers, or all but a few, which then stop their workers as usual."""
-        self._find("sleep 3600", fault, _PAST_ANY_BACKOFF)
+        self._find("sleep 3600", fault, TIME_TO_RECOVER)
         self._app.process.send_signal(signal.SIGSTOP)  # so that it sees none of them die
         before = self._app.tree()
         keepers = titled(before, "mop-keeper: ")
@@ -133,12 +130,10 @@ class Chaos:
 
     def deploy(self, fault):
         """While a step runs a program. Other faults wait until the deploy has reached that step."""
-        if self._broker:
-            self._broker.wait_until_up()
         awaiting, overtaken = self._watch("awaiting_a_deploy"), self._watch("overtaken")
         self._app.open("deploying")
         try:
-            if not within(_PAST_ANY_BACKOFF, awaiting):
+            if not within(TIME_TO_RECOVER, awaiting):
                 return None
             seen = {"at": time.monotonic(), "until": float("inf"), "status": None}
             seen["release"], command = self._app.deploy()

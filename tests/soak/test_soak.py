@@ -11,7 +11,7 @@ from soak.summary import summary
 def test_a_minute_of_chaos_loses_nothing(tmp_path, engine):
     with soak(tmp_path / "shop", engine, seed=1, seconds=60) as evidence:
         problems = checker.problems(evidence)
-        assert not problems, summary(evidence, problems)
+        assert not problems, f"{summary(evidence, problems)}\nThe evidence is in {tmp_path}"
 
 
 def test_the_seed_decides_the_plan():

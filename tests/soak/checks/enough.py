@@ -55,18 +55,18 @@ WORK = {
     "programs' results": (_records("converted"), 1),
     "programs that a deploy waited for": (
         lambda evidence: runs.steps_overtaken(evidence, step="timed"),
-        0.05,
+        0.1,
     ),
     "programs that a deploy interrupted": (
         lambda evidence: runs.steps_overtaken(evidence, step="untimed"),
-        0.05,
+        0.1,
     ),
     "whole deploys": (
         lambda evidence: [one for one in evidence.struck("deploy") if one["status"] == 0],
-        0.05,
+        0.1,
     ),
     "forks of a template": (compute.forks, 4),
-    "templates outlived": (compute.templates_outlived, 0.05),
+    "templates outlived": (compute.templates_outlived, 0.1),
     "replicas added": (_records("born", worker="model", replica=1), 0.9),
     "replicas removed": (lambda evidence: list(compute.removals(evidence)), 0.3),
     "large calls": (_records("large_answered"), 1),

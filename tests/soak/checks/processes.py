@@ -78,11 +78,19 @@ def no_internal_error_was_logged(evidence):
 
 
 def levels(evidence, resource):
-    """A high level of the longest-lived parent in its first quarter, and a usual one in the last.
+    """A high level of the longest-lived parent early on, and a usual one in its last quarter.
 
-    High, because a replica that happens to be down early on would make a whole crew look like growth.
+    High, because a replica that happens to be down would make a whole crew look like growth. Early is its first
+    quarter, or until it has seen a join and a large run through, which in a short soak an outage can put off.
     """
-    values = [sample[resource] for sample in evidence.longest_life()] or [0]
-    quarter = max(len(values) // 4, 1)
-    early, late = (int(share * (quarter - 1)) for share in _SHARES_BELOW[resource])
-    return sorted(values[:quarter])[early], sorted(values[-quarter:])[late]
+    life = evidence.longest_life() or [{"at": 0, resource: 0}]
+    quarter = max(len(life) // 4, 1)
+    warm = max(
+        next((record["at"] for record in evidence.select(what) if record["at"] > life[0]["at"]), 0)
+        for what in ("joined", "hauled")
+    )
+    early = life[: max(quarter, sum(sample["at"] <= warm for sample in life))]
+    return tuple(
+        sorted(sample[resource] for sample in samples)[int(share * (len(samples) - 1))]
+        for samples, share in zip((early, life[-quarter:]), _SHARES_BELOW[resource], strict=True)
+    )

@@ -19,7 +19,7 @@ class Hauler(Producer):
     interval = "3s"
 
     def produce(self, token):
-        blob = os.urandom(_MIB) + os.urandom(64) * (_MIB // 8)
+        blob = os.urandom(8 * _MIB + 1)
         for haul in (self._store, self._start, self._call, self._burst):
             with self.asking():
                 haul(blob)
