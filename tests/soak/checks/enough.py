@@ -63,7 +63,7 @@ WORK = {
     ),
     "whole deploys": (
         lambda evidence: [one for one in evidence.struck("deploy") if one["status"] == 0],
-        0.1,
+        0.08,
     ),
     "forks of a template": (compute.forks, 4),
     "templates outlived": (compute.templates_outlived, 0.1),
