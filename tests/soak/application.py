@@ -96,7 +96,7 @@ class Application(App):
     def wind_down(self):
         """Whatever has not ended in time is for the checker to report."""
         self.open("quiet")
-        within(TIME_TO_RECOVER, self._all_running)
+        within(TIME_TO_RECOVER, self._all_idle)
         ended = set()
         within(TIME_TO_RECOVER, lambda: self._all_ended(ended))
         self._look_at_rest()
@@ -142,8 +142,12 @@ class Application(App):
         status = self.stop()
         assert status == 0, f"MOP stopped with exit status {status}"
 
-    def _all_running(self):
-        return all(replica["state"] == "running" for replica in self.status()["workers"])
+    def _all_idle(self):
+        """A cycle that began before the quiet may be waiting for the broker, and yet have a run accepted."""
+        return all(
+            replica["state"] == "running" and (not replica["call"] or replica["name"] in ("clock", "family"))
+            for replica in self.status()["workers"]
+        )
 
     def _all_ended(self, ended):
         accepted = self._runs("accepted")
