@@ -30,9 +30,9 @@ test: $(VENV)/dev-installed
 	$(BIN)/python -m pytest -n $(TEST_PROCESSES) $(TESTS)
 
 # With Celery, pandas, torch and the like, which take too long to install for every run of the tests.
-# These tests compute more than they wait, so more processes would gain nothing.
+# `[http]` is tested again, now on uvloop. These tests compute more than they wait, so more processes would gain nothing.
 test-libraries: $(VENV)/libraries-installed
-	$(BIN)/python -m pytest -n 3 tests/libraries
+	$(BIN)/python -m pytest -n 3 tests/libraries tests/operations/test_http.py
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

@@ -210,14 +210,15 @@ def test_json_arguments_keep_every_digit_and_may_be_models_or_have_any_name(app)
     port = free_port()
     app.start(f'admin = {{ listen = "127.0.0.1:{port}", token = "{"t" * 32}" }}\n' + ONE, code)
     given = {
-        "function": "[1.000000000000000001, 2.50]",
+        "function": "[1.000000000000000001, 2.50, 0.1, 1e-05]",
         "order": '{"count": 2}',
         "share": "0.5",
         "every": "90.0",
         "rest": "[0.1]",
     }
     body = "{" + ", ".join(f'"{name}": {text}' for name, text in given.items()) + "}"
-    expected = "([Decimal('1.000000000000000001'), Decimal('2.50')], Order(count=2), 0.5, 90, [0.1])"
+    decimals = "Decimal('1.000000000000000001'), Decimal('2.50'), Decimal('0.1'), Decimal('0.00001')"
+    expected = f"([{decimals}], Order(count=2), 0.5, 90, [0.1])"
     assert json.loads(app.cli("call", "w", "take", *map("=".join, given.items())).stdout) == expected
     assert (
         fetch(port, "/api/actions/w/take", "POST", body, authorization=f"Bearer {'t' * 32}").json == expected

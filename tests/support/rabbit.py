@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pika
 import psutil
+from pika.adapters.utils.connection_workflow import AMQPConnectorStackTimeout
 
 from ipc import codec
 from mop.engines.rabbitmq.amqp.queues import Queues
@@ -63,7 +64,7 @@ class Node:
     def wait_until_up(self):
         def up():
             assert self.process.poll() is None, (self.folder / "output").read_text()
-            with contextlib.suppress(pika.exceptions.AMQPError), self.channel():
+            with contextlib.suppress(pika.exceptions.AMQPError, AMQPConnectorStackTimeout), self.channel():
                 return True
 
         until(up, "RabbitMQ to start", timeout=120)
