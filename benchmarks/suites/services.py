@@ -19,7 +19,7 @@ OPERATIONS = ("get", "increment")
 def run(rounds: int) -> list[Comparison]:
     setups: dict[str, Setup] = {SUBJECT: partial(mop, Workload("counting", 1))}
     if shutil.which("redis-server"):
-        setups[REDIS] = redis
+        setups[REDIS] = lambda folder: beside_redis([sys.executable, "counting.py"])
     samples = take_turns({name: partial(call_rates, setup) for name, setup in setups.items()}, rounds)
     rates = [
         Comparison(f"Calls of {name} per second", samples[name], [at_least(1, of=REDIS)])
@@ -30,11 +30,11 @@ def run(rounds: int) -> list[Comparison]:
     return [*rates, Comparison(title, {SUBJECT: [max(later)], WARM: [warm]}, [at_most(1.05, of=WARM)])]
 
 
-def redis(folder: Path) -> list[str]:
+def beside_redis(command: list[str]) -> list[str]:
     """Redis at its fastest: on a Unix socket, and saving nothing. It is in the tree, and ends with it."""
     server = "redis-server --port 0 --unixsocket redis.sock --unixsocketperm 700 --save ''"
     wait = "until [ -S redis.sock ]; do sleep 0.01; done"
-    return ["sh", "-c", f"{server} & {wait}; exec {shlex.quote(sys.executable)} counting.py"]
+    return ["sh", "-c", f"{server} & {wait}; exec {shlex.join(command)}"]
 
 
 def call_rates(setup: Setup) -> Figures:

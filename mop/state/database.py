@@ -17,6 +17,7 @@ from mop.loop.loop import Loop
 from mop.state.folder import StateError, StateFolder
 from mop.state.opening import FILE_NAME, open_file, pragma
 from mop.state.room import Room, Usage
+from mop.state.turn import Turn
 from mop.state.volume import NoRoomToGrow, Volume
 from worker_runtime.errors import Error, Unavailable
 
@@ -43,12 +44,14 @@ class Database:
     """Operations run in order. Those that wait share a commit, and learn their results only after it."""
 
     def __init__(self, loop: Loop, folder: StateFolder, events: EventStream) -> None:
-        self._loop, self._folder, self._events = loop, folder, events
+        self._loop, self.folder, self._events = loop, folder, events
         self._volume = Volume(folder.short_path)
-        self._connection = self._open()
-        self.instance: str = self._connection.execute("SELECT id FROM instance").fetchone()[0]
-        self._volume.fit(self._connection)
-        self.room = Room(self._volume.measure(self._connection))
+        self.connection, self.turn = self._open(), Turn()
+        """Besides its own thread, one other may take turns with the connection."""
+        self._covered = 0
+        self.instance: str = self.connection.execute("SELECT id FROM instance").fetchone()[0]
+        self._volume.fit(self.connection)
+        self.room = Room(self._volume.measure(self.connection))
         self.problem: str | None = None
         self._error: str | None = None
         self._failed_at = self._measured_at = self._low_until = 0.0
@@ -61,7 +64,7 @@ class Database:
 
     @property
     def _path(self) -> str:
-        return os.path.join(self._folder.path, FILE_NAME)
+        return os.path.join(self.folder.path, FILE_NAME)
 
     def submit(
         self,
@@ -100,6 +103,11 @@ class Database:
         elif self.room.is_tight:
             self.submit(lambda db: None, lambda _: None, lambda error: None)  # brings new figures
         self._tell()
+
+    def note_growth(self) -> None:
+        """After another thread's commit, in its turn."""
+        if figures := self._figures():
+            self._loop.soon_from_thread(*figures)
 
     def close(self, timeout: float) -> None:
         self._operations.put(None)
@@ -157,11 +165,14 @@ class Database:
             ):
                 waiting.append(self._operations.get())
             if waiting[0] is None:
-                self._connection.close()
+                with self.turn:
+                    self.connection.close()
                 return
-            began = time.thread_time()
-            operations, outcomes = self._commit(waiting, began + _MOST_CPU_PER_COMMIT)
-            self._loop.soon_from_thread(*self._figures(operations[-1].promised), *outcomes)
+            with self.turn:
+                began = time.thread_time()
+                operations, outcomes = self._commit(waiting, began + _MOST_CPU_PER_COMMIT)
+                self._covered = operations[-1].promised
+                self._loop.soon_from_thread(*self._figures(), *outcomes)
             if time.thread_time() - began > _MOST_CPU_PER_COMMIT:  # large results must not pile up
                 self._loop.soon_from_thread(self._taken_up.release)
                 self._taken_up.acquire()
@@ -169,7 +180,7 @@ class Database:
     def _commit(
         self, waiting: deque[_Operation | None], until: float, *, last_try: bool = False
     ) -> tuple[list[_Operation], list[_Outcome]]:
-        db, has_grown = self._connection, False
+        db, has_grown = self.connection, False
         first = waiting.popleft()
         assert first is not None
         operations = [first]
@@ -203,7 +214,7 @@ class Database:
             isinstance(error, NoRoomToGrow) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
         )
         if is_full:
-            self._volume.make_the_most_room(self._connection)
+            self._volume.make_the_most_room(self.connection)
         if len(operations) > 1 or (is_full and not last_try):
             alone = (self._commit(deque([operation]), 0, last_try=is_full)[1] for operation in operations)
             return [outcome for outcomes in alone for outcome in outcomes]
@@ -212,13 +223,13 @@ class Database:
         failure = Unavailable(f"cannot use {self._path}: {error}")
         return [partial(self._failed, failure), partial(operations[0].failed, failure)]
 
-    def _figures(self, promised: int) -> list[_Outcome]:
+    def _figures(self) -> list[_Outcome]:
         if self.room.is_tight or time.monotonic() - self._measured_at >= _MEASURE_EVERY:
             self._measured_at = time.monotonic()
             with contextlib.suppress(OSError):
                 self._volume.set_spare_aside() if self.room.is_tight else None
             with contextlib.suppress(OSError, sqlite3.Error):  # the operations fail too, and tell why
-                return [partial(self._measured, self._volume.measure(self._connection), promised)]
+                return [partial(self._measured, self._volume.measure(self.connection), self._covered)]
         return []
 
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from decimal import Context, Decimal, localcontext
 from functools import partial
 from itertools import groupby
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ipc import requests
 from ipc.large import DURABLE, IN_MEMORY, SMALL, Value
+from ipc.wire import Message
 from worker_runtime import arithmetic, values
 from worker_runtime.client.transport import DEFAULT_TIMEOUT, Exchanges, Then, Transport, run_exchanges
 from worker_runtime.errors import Invalid, Timeout, Unavailable
@@ -21,6 +23,8 @@ _LIMITS = {requests.SHARED: IN_MEMORY, requests.STORE: DURABLE}
 
 
 def _ttl(ttl: Duration | None) -> float | None:
+    if ttl is None:
+        return None
     if (seconds := values.seconds("ttl", ttl)) == 0:
         raise Invalid("ttl must be more than 0, or None to keep the value")
     return seconds
@@ -41,17 +45,28 @@ def _work_out(request: _Write, old: Value | None) -> tuple[requests.CompareAndSe
     return None, False
 
 
+def _by_the_store_lane(
+    transport: Any, request: Message, timeout: float = DEFAULT_TIMEOUT, then: Then | None = None
+) -> Any:
+    if not (answer := transport.store_lane.ask(request)):
+        return transport.request(request, timeout, then)
+    return then(answer[0]) if then else answer[0]
+
+
 class Space:
     def __init__(self, transport: Transport, name: str) -> None:
-        self._request, self._run, self._name = transport.request, transport.run, name
+        self._request: Callable[..., Any] = transport.request
+        if name in (requests.STORE, requests.OFFSETS) and hasattr(type(transport), "store_lane"):
+            self._request = partial(_by_the_store_lane, transport)
+        self._run, self._name = transport.run, name
         self._limit, self._hold = _LIMITS.get(name, SMALL), transport.hold
 
     def get(self, key: str, default: Any = None, *, type: Any = None) -> Any:
         request, read = requests.Get(self._name, _key(key)), values.decoder(type)
-        return self._request(request, then=lambda data: default if data is None else read(data))
+        return self._request(request, DEFAULT_TIMEOUT, lambda data: default if data is None else read(data))
 
     def put(self, key: str, value: object, ttl: Duration | None = None) -> None:
-        return self._run(self._write(requests.Put(self._name, _key(key), self._encode(value), _ttl(ttl))))
+        return self._write(requests.Put(self._name, _key(key), self._encode(value), _ttl(ttl)))
 
     def delete(self, key: str) -> bool:
         """Returns whether the key was there."""
@@ -66,22 +81,12 @@ class Space:
 
     def increment(self, key: str, by: float | Decimal = 1) -> Any:
         """Add atomically, counting an absent key as 0, and return the sum. A ttl is kept."""
-        request = requests.Increment(self._name, _key(key), encode(by))
-        if (
-            self._run is run_exchanges
-        ):  # counters are the hottest path, so sync code tries without a generator
-            try:
-                return self._request(request, DEFAULT_TIMEOUT, decode)
-            except Unavailable as error:
-                if error.args not in _NOT_FINAL:
-                    raise
-        return self._run(self._write(request, decode))
+        return self._write(requests.Increment(self._name, _key(key), encode(by)), decode)
 
     def compare_and_set(self, key: str, expected: object, value: object, ttl: Duration | None = None) -> bool:
         """Put `value` only if the present one equals `expected`; `mop.MISSING` matches an absent key."""
         old = None if expected is MISSING else self._encode(expected)
-        request = requests.CompareAndSet(self._name, _key(key), old, self._encode(value), _ttl(ttl))
-        return self._run(self._write(request))
+        return self._write(requests.CompareAndSet(self._name, _key(key), old, self._encode(value), _ttl(ttl)))
 
     def _encode(self, value: object) -> Value:
         return values.encode_large(value, self._limit, self._hold)
@@ -95,29 +100,38 @@ class Space:
             if cursor is None:
                 return [key for key, _ in groupby(sorted(found))]  # Redis may name a key twice
 
-    def _write(self, request: _Write, then: Then | None = None) -> Exchanges:
+    def _write(self, request: _Write, then: Then | None = None) -> Any:
+        if self._run is not run_exchanges:
+            return self._run(self._persist(request, then, None))
+        try:  # without a generator, which is seldom needed
+            return self._request(request, DEFAULT_TIMEOUT, then)
+        except Unavailable as error:
+            if (refusal := error.args) not in _NOT_FINAL:
+                raise
+        return self._run(self._persist(request, then, refusal))
+
+    def _persist(self, request: _Write, then: Then | None, refusal: tuple[str] | None) -> Exchanges:
         """What would hold up the parent is done in several requests, or here."""
         attempt, result, give_up_at = request, None, 0.0
         while True:
-            try:
-                if attempt is request:
-                    return (yield self._request(request, DEFAULT_TIMEOUT, then))
-                if (yield self._request(attempt)):
-                    return result
-                must_read = True
-            except Unavailable as error:
-                if error.args not in _NOT_FINAL:
-                    raise
-                must_read = error.args == (requests.TOO_LARGE_TO_DECODE,)
-            give_up_at = give_up_at or time.monotonic() + DEFAULT_TIMEOUT
-            if time.monotonic() > give_up_at:
-                raise Timeout(f"other writes kept {request.key!r} from being written in {self._name}")
-            if must_read:
+            if refusal == (requests.TOO_LARGE_TO_DECODE,):
                 old = yield self._request(requests.Get(self._name, request.key))
                 swap, result = _work_out(request, old)
                 if swap is None:
                     return result
                 attempt = swap
+            try:
+                if attempt is request:
+                    return (yield self._request(request, DEFAULT_TIMEOUT, then))
+                if (yield self._request(attempt)):
+                    return result
+                refusal = (requests.TOO_LARGE_TO_DECODE,)  # it has changed, and must be read again
+            except Unavailable as error:
+                if (refusal := error.args) not in _NOT_FINAL:
+                    raise
+            give_up_at = give_up_at or time.monotonic() + DEFAULT_TIMEOUT
+            if time.monotonic() > give_up_at:
+                raise Timeout(f"other writes kept {request.key!r} from being written in {self._name}")
 
 
 class Bus(Space):
@@ -138,6 +152,7 @@ class Store(Space):
     def __init__(self, transport: Transport, replica: str | None) -> None:
         super().__init__(transport, requests.STORE)
         self._offsets, self._replica = Space(transport, requests.OFFSETS), replica
+        self._ask_for_state = transport.request
 
     def save_offset(self, source: str, partition: int | str, offset: object) -> None:
         return self._offsets.put(_offset_key(source, partition), offset)
@@ -147,11 +162,11 @@ class Store(Space):
 
     def save_state(self, state: object, data: object = None) -> None:
         """Record where this replica has got to. `mop status` shows it."""
-        return self._request(requests.Put(requests.STATES, self._own_key(), encode((state, data))))
+        return self._ask_for_state(requests.Put(requests.STATES, self._own_key(), encode((state, data))))
 
     def get_state(self) -> SavedState | None:
         request = requests.Get(requests.STATES, self._own_key())
-        return self._request(request, then=lambda data: data and SavedState(*decode(data)))
+        return self._ask_for_state(request, then=lambda data: data and SavedState(*decode(data)))
 
     def _own_key(self) -> str:
         if self._replica is None:

@@ -5,9 +5,10 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import redis
@@ -21,10 +22,11 @@ from mop.events.storage import BusMessageIgnored
 from mop.loop.handover import Handover
 from mop.replicas.supervisor import Supervisor
 from mop.server.server import LATER, Caller
+from mop.services.bus import redis_scripts as scripts
 from mop.services.bus.bus import INSTANCES
 from mop.services.bus.redis_problems import COMMANDS, SUBSCRIPTION, Problems
 from mop.services.bus.redis_subscription import Subscription
-from mop.services.bus.redis_table import RedisTable
+from mop.services.bus.redis_table import UNDONE, Command, RedisTable
 from mop.services.bus.subscribers import Subscribers
 from mop.services.kv.operations import apply
 from worker_runtime.errors import Error, Unavailable
@@ -33,6 +35,9 @@ from worker_runtime.values import decode, encode
 EVENT_FORMAT = 1
 MAX_WAITING_BYTES = 256 * 1024 * 1024
 _CALL_OVERHEAD = 1024
+_MOST_TOGETHER, _MOST_BYTES_TOGETHER = 32, 1024 * 1024
+_LEAST_WEIGHT = 160 * 1024  # so that about 100 replies at most wait for the loop
+_FRESH_FOR = 0.005
 _TIMEOUT, _PATIENCE_AT_THE_END = 5.0, 1.0
 _LONGEST_WAIT_IN_LINE = 20.0  # with _TIMEOUT, under the 30 s after which the caller has given up
 _PROBE_EVERY = 1.0
@@ -41,46 +46,17 @@ _RECONNECT_EVERY = 15.0  # an old primary that was never demoted gives no sign t
 # Redis answered, and changed nothing. After any other error, a call may have been applied.
 _REFUSALS = (redis.ResponseError, redis.BusyLoadingError, redis.AuthenticationError)
 
-# A replica takes PUBLISH, but tells only its own subscribers. It does refuse to delete a key.
-_PUBLISH = """
-local tried = redis.pcall('DEL', KEYS[1])
-if type(tried) == 'table' and not (tried.err:find('MISCONF') or tried.err:find('NOREPLICAS')) then
-    return tried
-end
-return redis.call('PUBLISH', ARGV[1], ARGV[2])"""
-# The owner makes a claim safe to repeat when its reply was lost.
-_CLAIM = """
-local slot, owner, before = unpack(redis.call('HMGET', KEYS[1], 'slot', 'owner', 'before'))
-if slot == ARGV[1] and owner == ARGV[2] then return before end
-if tonumber(slot or 0) < tonumber(ARGV[1]) then
-    redis.call('HSET', KEYS[1], 'slot', ARGV[1], 'owner', ARGV[2], 'before', slot or 0)
-end
-return slot or 0"""
-_GIVE_BACK = """
-local slot, owner, before = unpack(redis.call('HMGET', KEYS[1], 'slot', 'owner', 'before'))
-if slot == ARGV[1] and owner == ARGV[2] then redis.call('HSET', KEYS[1], 'slot', before, 'owner', '') end"""
-# Leases run on Redis's clock, which is the one that all instances have in common.
-_LEASE = """
-local settled, slot, owner, ends = unpack(redis.call('HMGET', KEYS[1], 'settled', 'slot', 'owner', 'ends'))
-local time, wanted = redis.call('TIME'), tonumber(ARGV[2])
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-settled, slot = tonumber(settled or 0), tonumber(slot or 0)
-if settled >= wanted then return {settled, 0} end
-if slot > settled then
-    if owner ~= ARGV[1] and tonumber(ends or 0) > now then return {settled, 0} end
-    wanted = math.min(wanted, slot)
-end
-redis.call('HSET', KEYS[1], 'slot', wanted, 'owner', ARGV[1], 'ends', now + ARGV[3])
-return {settled, wanted}"""
-_END_LEASE = """
-if redis.call('HGET', KEYS[1], 'owner') == ARGV[1] then redis.call('HSET', KEYS[1], 'ends', 0) end"""
-_SETTLE = """
-if tonumber(redis.call('HGET', KEYS[1], 'settled') or 0) < tonumber(ARGV[2]) then
-    redis.call('HSET', KEYS[1], 'settled', ARGV[2])
-end"""
-
 _Failed = Callable[[Error], object]
-_Job = tuple[float, int, Callable[[], Any], Callable[[Any], object], _Failed]
+
+
+class _Job(NamedTuple):
+    submitted: float
+    size: int
+    work: Callable[[], Any]
+    done: Callable[[Any], object]
+    failed: _Failed
+    command: Command | None
+    """Is tried in place of `work`, and can be sent with others of its kind."""
 
 
 def _ignore(outcome: object) -> None:
@@ -115,9 +91,12 @@ class _Commands:
         self.client = _open_client(url, redis_connect_func=self._greet)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._results, self._waiting_bytes = Handover(supervisor.loop), 0
+        self._ended: list[tuple[int, Callable[[], object]]] = []
+        self._ended_bytes = 0
+        self._link: Any = None
         self._server: str | None = None
         self._failure: Unavailable | None = None
-        self._lost_at = self._probe_at = self._connected_at = 0.0
+        self._lost_at = self._probe_at = self._connected_at = self._sent_at = 0.0
         self._thread = threading.Thread(target=self._run, name="mop-bus", daemon=True)
 
     def start(self) -> None:
@@ -133,13 +112,14 @@ class _Commands:
         done: Callable[[Any], object] = _ignore,
         failed: Callable[[Error], object] = _ignore,
         size: int = 0,
+        command: Command | None = None,
     ) -> None:
         size += _CALL_OVERHEAD
         if self._waiting_bytes + size > MAX_WAITING_BYTES:
             self._loop.soon(partial(failed, Unavailable("too many calls are waiting for Redis")))
         else:
             self._waiting_bytes += size
-            self._jobs.put((time.monotonic(), size, work, done, failed))
+            self._jobs.put(_Job(time.monotonic(), size, work, done, failed, command))
 
     def server(self) -> str:
         if self._server is None:
@@ -163,57 +143,106 @@ class _Commands:
         connection.on_connect()
 
     def _run(self) -> None:
+        following: list[_Job | None] = []
         while True:
             if time.monotonic() >= self._probe_at:
                 if time.monotonic() - self._connected_at > _RECONNECT_EVERY:
                     self.disconnect()
                 self._passes_probe()
             try:
-                job = self._jobs.get(timeout=max(0.0, self._probe_at - time.monotonic()))
+                patience = max(0.0, self._probe_at - time.monotonic())
+                job = following.pop() if following else self._jobs.get(timeout=patience)
             except queue.Empty:
                 continue
             if job is None:
                 return
-            self._perform(*job)
+            if self._failure and job.submitted < self._lost_at:  # or each would wait out a timeout
+                self._fail(job, self._failure)
+            elif time.monotonic() - job.submitted > _LONGEST_WAIT_IN_LINE:
+                self._fail(job, Unavailable("Redis is too slow for the calls that are waiting for it"))
+            else:
+                self._perform(self._with_its_like(job, following))
+            self._hand_over()
+            del job  # which may hold a large value
 
-    def _perform(
-        self,
-        submitted: float,
-        size: int,
-        work: Callable[[], Any],
-        done: Callable[[Any], object],
-        failed: Callable[[Error], object],
-    ) -> None:
-        result = None
+    def _with_its_like(self, first: _Job, following: list[_Job | None]) -> list[_Job]:
+        """Only of one kind, since a read or a deletion could overtake a write that has to be repeated."""
+        jobs, room = [first], _MOST_BYTES_TOGETHER - first.size
+        while first.command and len(jobs) < _MOST_TOGETHER and room > 0 and not self._jobs.empty():
+            job = self._jobs.get()
+            if not (job and job.command and job.command.kind is first.command.kind):
+                following.append(job)
+                break
+            jobs.append(job)
+            room -= job.size
+        return jobs
+
+    def _perform(self, jobs: list[_Job]) -> None:
+        refused = self._attempt(jobs)
+        # The fault is known already, or is these calls' alone; or else a new connection may find a cure.
+        if refused and not (self._failure or self._passes_probe()) and self._passes_probe():
+            refused = self._attempt([job for job, _ in refused])
+        for job, problem in refused:
+            if not self._failure:
+                self._results.give(partial(self._problems.note_refusal, problem), 0)
+            self._fail(job, Unavailable(problem))
+
+    def _attempt(self, jobs: list[_Job]) -> list[tuple[_Job, str]]:
+        """Ends each of them, except for those that Redis refuses."""
+        left, refused = deque(jobs), []
         try:
-            if self._failure and submitted < self._lost_at:  # or each in the line would wait out a timeout
-                raise Unavailable(*self._failure.args)
-            if time.monotonic() - submitted > _LONGEST_WAIT_IN_LINE:
-                raise Unavailable("Redis is too slow for the calls that are waiting for it")
-            outcome = partial(done, result := self._attempt(work))
-        except Error as error:
-            outcome = partial(failed, type(error)(*error.args))  # its traceback would keep values alive
+            for command in self._send([job.command for job in jobs if job.command]):
+                try:
+                    result = command.read(self._link.read_response())
+                except redis.ResponseError as error:
+                    refused.append((left.popleft(), self.describe(error)))
+                else:
+                    left.rotate(-1) if result is UNDONE else self._succeed(result, left.popleft())
+            while left:
+                try:
+                    self._succeed(left[0].work(), left[0])
+                except Error as error:
+                    self._fail(left[0], error)
+                except _REFUSALS as error:
+                    refused.append((left[0], self.describe(error)))
+                left.popleft()
         except Exception as error:
-            outcome = partial(failed, failure := Unavailable(self.describe(error)))
-            if not isinstance(error, _REFUSALS) and isinstance(error, redis.RedisError | OSError):
-                self._note_failure(error)
-            elif not self._failure:
-                self._results.give(partial(self._problems.note_refusal, str(failure)), 0)
-        self._results.give(partial(self._finish, size, outcome), _size(result))
+            if isinstance(error, _REFUSALS) and len(jobs) == 1:
+                return [(jobs[0], self.describe(error))]
+            self._note_failure(error)
+            for job in left:
+                self._fail(job, Unavailable(self.describe(error)))
+        return refused
 
-    def _attempt(self, work: Callable[[], Any]) -> Any:
-        try:
-            return work()
-        except _REFUSALS:
-            if self._failure or self._passes_probe():  # it is known already, or is this call's alone
-                raise
-            if not self._passes_probe():
-                raise
-        return work()  # a new connection has led to a server that works
+    def _send(self, commands: list[Command]) -> list[Command]:
+        """Not as redis-py's pipeline, which would hold all the replies at once."""
+        if commands:
+            if time.monotonic() - self._sent_at > _FRESH_FOR:  # the pool replaces one that Redis has closed
+                self._link = self.client.connection_pool.get_connection()
+                self.client.connection_pool.release(self._link)
+            self._link.send_packed_command(self._link.pack_commands([it.words for it in commands]))
+            self._sent_at = time.monotonic()
+        return commands
 
-    def _finish(self, size: int, outcome: Callable[[], object]) -> None:
-        self._waiting_bytes -= size
-        outcome()
+    def _succeed(self, result: object, job: _Job) -> None:
+        self._ended.append((job.size, partial(job.done, result)))
+        self._ended_bytes += _size(result)
+        if self._ended_bytes > _MOST_BYTES_TOGETHER:
+            self._hand_over()
+
+    def _fail(self, job: _Job, error: Error) -> None:
+        """With a copy, since a traceback would keep values alive."""
+        self._ended.append((job.size, partial(job.failed, type(error)(*error.args))))
+
+    def _hand_over(self) -> None:
+        ended, size, self._ended, self._ended_bytes = self._ended, self._ended_bytes, [], 0
+        if ended:
+            self._results.give(partial(self._finish, ended), max(size, len(ended) * _LEAST_WEIGHT))
+
+    def _finish(self, ended: list[tuple[int, Callable[[], object]]]) -> None:
+        for size, outcome in ended:
+            self._waiting_bytes -= size
+            self._loop.call(outcome)
 
     def _passes_probe(self) -> bool:
         try:
@@ -255,12 +284,13 @@ class RedisBus:
         self._absent_key = f"{self._prefix}probe"
         self._table = RedisTable(self._client, f"{self._prefix}key:", self._commands.server)
         self._run_id = os.urandom(8).hex()
-        heard = Handover(supervisor.loop)
+        self._heard = Handover(supervisor.loop)
+        self._own_beginning = pack_plain((EVENT_FORMAT, self._run_id, None, None))[:-2]
         self._subscription = Subscription(
             _open_client(url),
             self._channel,
             f"{self._prefix}probe:{self._run_id}",
-            lambda data: heard.give(partial(self._receive, data), len(data)),
+            self._hear,
             lambda error: supervisor.loop.soon_from_thread(
                 partial(self._problems.note, SUBSCRIPTION, self._commands.describe(error) if error else None)
             ),
@@ -269,15 +299,19 @@ class RedisBus:
         self._commands.start()
 
     def serve(self, request: requests.SpaceRequest, caller: Caller) -> object:
-        self._submit(partial(apply, self._table, request), caller.answer, caller.refuse, _size(request))
+        work, command = partial(apply, self._table, request), self._table.command(request)
+        self._submit(work, caller.answer, caller.refuse, _size(request), command)
         return LATER
 
     def publish(self, request: requests.Publish, caller: Caller) -> object:
-        def send() -> None:
-            self._send(self._channel, pack_plain((EVENT_FORMAT, self._run_id, request.topic, request.value)))
-
+        message = pack_plain((EVENT_FORMAT, self._run_id, request.topic, request.value))
+        words = self._publishing(self._channel, message)
         self._submit(
-            send, lambda _: self._subscribers.publish(request, caller), caller.refuse, _size(request)
+            partial(self._client.execute_command, *words),
+            lambda _: self._subscribers.publish(request, caller),
+            caller.refuse,
+            len(message),
+            Command(requests.Publish, words, int),
         )
         return LATER
 
@@ -311,21 +345,21 @@ class RedisBus:
             )
 
     def claim_slot(self, worker: str, slot: int, done: Callable[[int], None], failed: _Failed) -> None:
-        self._submit(lambda: int(self._on_slot(_CLAIM, worker, slot)), done, failed)
+        self._submit(lambda: int(self._on_slot(scripts.CLAIM, worker, slot)), done, failed)
 
     def give_back_slot(self, worker: str, slot: int) -> None:
-        self._submit(partial(self._on_slot, _GIVE_BACK, worker, slot))
+        self._submit(partial(self._on_slot, scripts.GIVE_BACK, worker, slot))
 
     def lease_slot(
         self, route: str, slot: int, seconds: float, done: Callable[[tuple[int, int]], None], failed: _Failed
     ) -> None:
-        self._submit(lambda: tuple(self._on_lease(_LEASE, route, slot, int(seconds * 1000))), done, failed)
+        self._submit(lambda: tuple(self._on_lease(scripts.LEASE, route, slot, int(seconds * 1000))), done, failed)
 
     def end_lease(self, route: str) -> None:
-        self._submit(partial(self._on_lease, _END_LEASE, route))
+        self._submit(partial(self._on_lease, scripts.END_LEASE, route))
 
     def settle_slot(self, route: str, slot: int, done: Callable[[object], None], failed: _Failed) -> None:
-        self._submit(partial(self._on_lease, _SETTLE, route, slot), done, failed)
+        self._submit(partial(self._on_lease, scripts.SETTLE, route, slot), done, failed)
 
     def close(self) -> None:
         self._submit(partial(self._table.remove, self._own_key))
@@ -338,9 +372,9 @@ class RedisBus:
         """The owner outlasts a restart, since only that instance knows whether it stored the run."""
         return self._client.eval(script, 1, f"{self._prefix}route:{route}", self._instance, *arguments)
 
-    def _send(self, channel: str, message: bytes) -> int:
-        """Returns how many heard it on that very server."""
-        return int(self._client.eval(_PUBLISH, 1, self._absent_key, channel, message))
+    def _publishing(self, channel: str, message: bytes) -> tuple[object, ...]:
+        """Its reply is how many heard it on that very server."""
+        return "EVAL", scripts.PUBLISH, b"1", self._absent_key, channel, message
 
     def _read_statuses(self, cursor: str | None) -> tuple[list[tuple[str, bytes | None]], str | None]:
         keys, following = self._table.page(INSTANCES, cursor)
@@ -349,15 +383,20 @@ class RedisBus:
     def _probe(self) -> None:
         self._client.set(self._absent_key, b"", xx=True)  # refused as any write is, but writes nothing
         was_subscribed = self._subscription.is_open
-        if not self._send(self._subscription.own_channel, b"") and was_subscribed:
+        heard = self._client.execute_command(*self._publishing(self._subscription.own_channel, b""))
+        if not heard and was_subscribed:
             self._commands.disconnect()  # either of the two may be the one that was left behind
             self._subscription.move()
+
+    def _hear(self, data: bytes) -> None:
+        """On the subscription's thread. This instance has delivered its own events already."""
+        if not data.startswith(self._own_beginning):
+            self._heard.give(partial(self._receive, data), len(data))
 
     def _receive(self, data: bytes) -> None:
         with contextlib.suppress(ValueError, TypeError):
             match unpack_plain(data):
-                case [int(version), str(sender), str(topic), bytes(value)] if version == EVENT_FORMAT:
-                    if sender != self._run_id:
-                        self._subscribers.deliver(topic, value, False)
+                case [int(version), str(), str(topic), bytes(value)] if version == EVENT_FORMAT:
+                    self._subscribers.deliver(topic, value, False)
                     return
         self._events.emit(BusMessageIgnored())

@@ -3,15 +3,26 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipc import requests
+from mop.services.bus import redis_scripts as scripts
 from worker_runtime.errors import Unavailable
 
-_SWAP = """
-if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
-redis.call('SET', KEYS[1], unpack(ARGV, 2))
-return 1"""
+UNDONE = object()
+_INT64_HEAD, _INT64_SIZE = b"\x01\xd3", 10
+
+
+class Command(NamedTuple):
+    """A request that takes one round trip. `read` makes its result of the reply, or UNDONE."""
+
+    kind: type
+    words: tuple[object, ...]
+    read: Callable[[Any], object]
+
+
+def _expiry(ttl: float | None) -> tuple[object, ...]:
+    return ("PX", math.ceil(ttl * 1000)) if ttl else ()
 
 
 class RedisTable:
@@ -20,16 +31,34 @@ class RedisTable:
     def __init__(self, client: Any, prefix: str, server: Callable[[], str]) -> None:
         self._client, self._prefix, self._server = client, prefix, server
 
+    def command(self, request: requests.SpaceRequest) -> Command | None:
+        kind, key = type(request), self._prefix + request.key
+        match request:
+            case requests.Get():
+                return Command(kind, (b"GET", key), lambda value: value)
+            case requests.Put():
+                return Command(kind, (b"SET", key, request.value, *_expiry(request.ttl)), lambda _: None)
+            case requests.Increment() if len(request.by) == _INT64_SIZE and request.by[:2] == _INT64_HEAD:
+                return Command(kind, (b"EVAL", scripts.ADD, b"1", key, request.by), lambda new: new or UNDONE)
+            case requests.Exists():
+                return Command(kind, (b"EXISTS", key), bool)
+            case requests.Delete():
+                return Command(kind, (b"DEL", key), bool)
+        return None
+
     def read(self, key: str) -> bytes | None:
         value: bytes | None = self._client.get(self._prefix + key)
         return value
+
+    def has(self, key: str) -> bool:
+        return bool(self._client.exists(self._prefix + key))
 
     def write(self, key: str, value: bytes, ttl: float | None) -> None:
         self._client.set(self._prefix + key, value, px=ttl and math.ceil(ttl * 1000))
 
     def swap(self, key: str, old: bytes | None, value: bytes, ttl: float | None, keep_ttl: bool) -> bool:
-        expiry = ["KEEPTTL"] if keep_ttl else ["PX", math.ceil(ttl * 1000)] if ttl else []
-        return bool(self._client.eval(_SWAP, 1, self._prefix + key, old or b"", value, *expiry))
+        expiry = ("KEEPTTL",) if keep_ttl else _expiry(ttl)
+        return bool(self._client.eval(scripts.SWAP, 1, self._prefix + key, old or b"", value, *expiry))
 
     def remove(self, key: str) -> bool:
         return bool(self._client.delete(self._prefix + key))

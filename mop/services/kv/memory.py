@@ -44,6 +44,9 @@ class MemoryTable:
             return None
         return part.values.get(key)
 
+    def has(self, key: str) -> bool:
+        return self.read(key) is not None
+
     def write(self, key: str, value: Value, ttl: float | None, *, limit: float = MAX_BYTES) -> None:
         part = self._set(key, value, limit)
         if ttl is None:
@@ -66,7 +69,7 @@ class MemoryTable:
         return True
 
     def remove(self, key: str) -> bool:
-        if present := self.read(key) is not None:
+        if present := self.has(key):
             self._drop(bisect_right(self._starts, key), [key])
         return present
 

@@ -14,6 +14,7 @@ class Table(Protocol):
     """One that cannot hold a large value is never given one."""
 
     def read(self, key: str) -> Value | None: ...
+    def has(self, key: str) -> bool: ...
     def write(self, key: str, value: Any, ttl: float | None) -> None: ...
     def remove(self, key: str) -> bool: ...
 
@@ -25,9 +26,9 @@ class Table(Protocol):
 
 
 def apply(table: Table, request: requests.SpaceRequest) -> object:
+    if type(request) is requests.Get:  # quicker than a case
+        return table.read(request.key)
     match request:
-        case requests.Get():
-            return table.read(request.key)
         case requests.Increment():
             return _increment(table, request)
         case requests.Put():
@@ -38,9 +39,10 @@ def apply(table: Table, request: requests.SpaceRequest) -> object:
         case requests.Delete():
             return table.remove(request.key)
         case requests.Exists():
-            return table.read(request.key) is not None
+            return table.has(request.key)
         case requests.Keys():
             return table.page(request.key, request.cursor)
+    raise TypeError(request)
 
 
 def _increment(table: Table, request: requests.Increment) -> bytes:

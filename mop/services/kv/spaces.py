@@ -13,17 +13,19 @@ from ipc.jsonable import jsonable
 from ipc.large import Large, Value
 from ipc.states import BreakerState
 from ipc.status import BreakerStatus, SavedState, ScriptStatus
+from ipc.store_lane import READS
 from mop.events.origin import Origin
 from mop.loop.tasks import Task, outcome_of
 from mop.replicas.supervisor import Supervisor
 from mop.server.server import LATER, Caller, ServiceServer
 from mop.services.kv.memory import MemoryTable
 from mop.services.kv.operations import apply
+from mop.services.kv.store_lane import StoreLane
 from mop.services.shared_memory import SharedMemory
 from mop.state.database import Database, Sql
 from mop.state.entries import SqliteTable
 from mop.state.large_values import LargeValues
-from worker_runtime.errors import Invalid, NotFound, Unavailable
+from worker_runtime.errors import Error, Invalid, NotFound, Unavailable
 from worker_runtime.values import decode
 
 _IN_MEMORY = (requests.SHARED, requests.BREAKERS, requests.SCRIPTS, requests.SCRIPT_SOURCES)
@@ -58,6 +60,9 @@ class Spaces:
         )
         self._in_memory = {name: MemoryTable(name) for name in _IN_MEMORY}
         self._states: dict[str, SavedState] = {}
+        self._queued: dict[str, int] = {}
+        """How many writes of each key are waiting for the database."""
+        StoreLane(supervisor.loop, database, self._queued)
         database.submit(self._read_states, self._states.update, lambda error: None)
         for kind in typing.get_args(requests.SpaceRequest):
             server.handle(kind, self._serve)
@@ -101,11 +106,30 @@ class Spaces:
             return self._bus(request, caller)
         if request.space not in _DURABLE:
             raise NotFound(f"there is no space named {request.space!r}")
+        if type(request) in READS:
+            answer = partial(self._large_values.resolve, done=caller.answer, failed=caller.refuse)
+            self._database.submit(partial(_on_disk, request), answer, caller.refuse)
+        else:
+            self._write_on_disk(request, caller)
+        return LATER
+
+    def _write_on_disk(self, request: requests.SpaceRequest, caller: Caller) -> None:
+        space, key, queued = request.space, request.key, self._queued
+
+        def end() -> None:
+            queued[key] -= 1
+            if not queued[key]:
+                del queued[key]
 
         def done(result: object) -> None:
-            self._large_values.resolve(result, caller.answer, caller.refuse)
+            end()
+            caller.answer(result)
             if space == requests.STATES and isinstance(request, requests.Put):
-                self._states[request.key] = self._shown(request.value)
+                self._states[key] = self._shown(request.value)
+
+        def failed(error: Error) -> None:
+            end()
+            caller.refuse(error)
 
         if isinstance(request, _Write):
             # Offsets and saved states are overwritten, and record the progress of work that is done.
@@ -113,8 +137,8 @@ class Spaces:
             self._database.make_room(len(request.key) * 2 + len(request.value), accepted=accepted)
         elif isinstance(request, requests.Increment):
             self._database.make_room(len(request.key) * 2, accepted=True)
-        self._database.submit(partial(_on_disk, request), done, caller.refuse)
-        return LATER
+        queued[key] = queued.get(key, 0) + 1
+        self._database.submit(partial(_on_disk, request), done, failed)
 
     def _write_large(self, request: _Write, value: Large, caller: Caller) -> object:
         if request.space == requests.STORE:
