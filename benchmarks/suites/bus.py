@@ -12,7 +12,7 @@ from benchmarks.trial import Setup, launch
 THROUGH_REDIS = "MOP through Redis"
 KEYS = ("put", "get", "increment")
 SINGLY, TOGETHER = "Events handled per second", "Events handled per second, published 100 at a time"
-TARGETS_THROUGH_REDIS = {"put": 0.2, "get": 0.2, "increment": 0.2, SINGLY: 0.2, TOGETHER: 0.2}
+TARGETS_THROUGH_REDIS = {"put": 0.2, "get": 0.2, "increment": 0.2, SINGLY: 0.1, TOGETHER: 0.08}
 """A call goes to the parent first, and a thread of the parent's then makes redis-py's call."""
 
 

@@ -13,16 +13,18 @@ _THE_KEY = f"FROM entries WHERE space = ?1 AND key = ?2 AND {_UNEXPIRED}"
 _EXPIRED = "SELECT rowid FROM entries WHERE expires <= ?3"
 _READ_IF_SMALL = f"SELECT CASE WHEN length(value) < {MOST_BYTES} THEN value END {_THE_KEY}"
 # Unlike REPLACE, this leaves the index alone, so a commit has half as many pages.
-_WRITE = """INSERT INTO entries VALUES (?, ?, ?, ?)
+_WRITE = """INSERT INTO entries VALUES (?, ?, nullif(?, 0), ?)
             ON CONFLICT (space, key) DO UPDATE SET expires = excluded.expires, value = excluded.value"""
 # As one row, since each row gives up the GIL. No UTF-8 has the byte FF.
-_PAGE = """SELECT count(*), max(key), group_concat(CASE WHEN live THEN hex(key) || 'FF' END, '') FROM (
-           SELECT key, {} AS live FROM entries WHERE space = ?1 AND key >= ?2 AND key < ?4 ORDER BY key LIMIT ?5)"""
-_EXPIRED_PER_WRITE, _FEW_EXPIRED = 4, 1000
+_PAGE = """
+    SELECT count(*), max(key), group_concat(CASE WHEN live THEN hex(key) || 'FF' END, '') FROM (
+        SELECT key, {} AS live FROM entries WHERE space = ?1 AND key >= ?2 AND key < ?4 ORDER BY key LIMIT ?5
+    )"""
+_EXPIRED_PER_WRITE, _FEW_EXPIRED, _WORTH_A_COPY = 4, 1000, 4096
 
 
 def _bytes(key: str) -> bytearray:
-    """sqlite3 would look for an adapter for `bytes`."""
+    """sqlite3 would look for an adapter for `bytes`, or for None."""
     return bytearray(key, "utf-8", "surrogatepass")
 
 
@@ -42,14 +44,18 @@ class SqliteTable:
         return bool(self._execute(f"SELECT 1 {_THE_KEY}", (self._space, _bytes(key), time.time())).fetchone())
 
     def write(self, key: str, value: bytes, ttl: float | None) -> None:
-        now = time.time()
-        self._execute(_WRITE, (self._space, _bytes(key), None if ttl is None else now + ttl, value))
+        now, data = time.time(), bytearray(value) if len(value) < _WORTH_A_COPY else value
+        self._execute(_WRITE, (self._space, _bytes(key), 0 if ttl is None else now + ttl, data))
         if ttl:  # whoever adds keys that expire clears away more than that
-            self._execute(f"DELETE FROM entries WHERE rowid IN ({_EXPIRED} LIMIT ?1)", (_EXPIRED_PER_WRITE, 0, now))
+            self._execute(
+                f"DELETE FROM entries WHERE rowid IN ({_EXPIRED} LIMIT ?1)", (_EXPIRED_PER_WRITE, 0, now)
+            )
 
     def swap(self, key: str, old: bytes | None, value: bytes, ttl: float | None, keep_ttl: bool) -> bool:
         if keep_ttl and old is not None:
-            self._execute("UPDATE entries SET value = ? WHERE space = ? AND key = ?", (value, self._space, _bytes(key)))
+            self._execute(
+                "UPDATE entries SET value = ? WHERE space = ? AND key = ?", (value, self._space, _bytes(key))
+            )
         else:
             self.write(key, value, ttl)
         return True
@@ -71,7 +77,9 @@ class SqliteTable:
         The rows lie all over the file, so while few have expired, only the indexes are read.
         """
         now = time.time()
-        expired = self._execute(f"SELECT count(*) FROM ({_EXPIRED} LIMIT ?1)", (_FEW_EXPIRED, 0, now)).fetchone()[0]
+        expired = self._execute(
+            f"SELECT count(*) FROM ({_EXPIRED} LIMIT ?1)", (_FEW_EXPIRED, 0, now)
+        ).fetchone()[0]
         query = _PAGE.format(f"rowid NOT IN ({_EXPIRED})" if expired < _FEW_EXPIRED else _UNEXPIRED)
         bounds = self._space, _bytes(start), now, _bytes(prefix) + b"\xff", most
         count, last, joined = self._execute(query, bounds).fetchone()

@@ -4,10 +4,11 @@ import contextlib
 import os
 import select
 import socket
-import time
+from functools import partial
 from typing import Any
 
 from ipc.store_lane import KINDS, MOST_BYTES, READS, STORE_SOCKET
+from ipc.watch import Watch
 from ipc.wire import Message, RenewedPacker, unpack_plain
 from worker_runtime.client.connection import ENDED, timed_out
 from worker_runtime.client.transport import DEFAULT_TIMEOUT
@@ -16,32 +17,19 @@ from worker_runtime.system import linux
 
 _MARKS = {kind: bytes([place]) for place, kind in enumerate(KINDS)}
 _NO_SIGPIPE, _MOST_IDLE_LINES = int(socket.MSG_NOSIGNAL), 8
-_WATCH_SECONDS, _MISSES_FORGIVEN, _UNWATCHED_AFTER_MISSES = 50e-6, 2, 100
+_A_QUICK_COMMIT = 150e-6
 
 
 class _Line:
     def __init__(self, state_dir: str) -> None:
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.pack, self._misses = RenewedPacker(2 * MOST_BYTES).pack, 0
+        self.pack = RenewedPacker(2 * MOST_BYTES).pack
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
-        self.poll = poller.poll
+        self.poll, self.look = poller.poll, Watch(partial(poller.poll, 0), _A_QUICK_COMMIT).look
         self.socket.setblocking(False)
         with linux.short_name(state_dir) as folder:
             self.socket.connect(f"{folder}/{STORE_SOCKET}")
-
-    def answered_at_once(self) -> bool:
-        """A read takes less time than going to sleep, unless the machine or the database is busy."""
-        if self._misses > _MISSES_FORGIVEN:
-            self._misses = (self._misses + 1) % _UNWATCHED_AFTER_MISSES
-            return False
-        until = time.monotonic() + _WATCH_SECONDS
-        while not self.poll(0):
-            if time.monotonic() > until:
-                self._misses += 1
-                return False
-        self._misses = 0
-        return True
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):  # there was no descriptor to be had
@@ -57,7 +45,7 @@ class StoreLane:
         """A list of the result. It is empty if nothing was done, and then the service lane can tell why."""
         if self._pid != os.getpid():
             self._pid, self._idle = os.getpid(), []
-        if not (is_a_read := type(request) in READS) and _size(request) > MOST_BYTES:
+        if type(request) not in READS and _size(request) > MOST_BYTES:
             return []
         try:
             line = self._take_line()  # one that an exception interrupts is never put back
@@ -66,7 +54,7 @@ class StoreLane:
             return []
         answer = None
         try:
-            if not ((is_a_read and line.answered_at_once()) or line.poll(DEFAULT_TIMEOUT * 1000)):
+            if not (line.look() or line.poll(DEFAULT_TIMEOUT * 1000)):
                 raise timed_out(request, DEFAULT_TIMEOUT)
             answer = line.socket.recv(MOST_BYTES)
         except ConnectionResetError:  # which says that the request was left unread

@@ -284,13 +284,13 @@ class RedisBus:
         self._absent_key = f"{self._prefix}probe"
         self._table = RedisTable(self._client, f"{self._prefix}key:", self._commands.server)
         self._run_id = os.urandom(8).hex()
-        self._heard = Handover(supervisor.loop)
-        self._own_beginning = pack_plain((EVENT_FORMAT, self._run_id, None, None))[:-2]
+        heard = Handover(supervisor.loop)
         self._subscription = Subscription(
             _open_client(url),
             self._channel,
             f"{self._prefix}probe:{self._run_id}",
-            self._hear,
+            pack_plain((EVENT_FORMAT, self._run_id, None, None))[:-2],
+            lambda data: heard.give(partial(self._receive, data), len(data)),
             lambda error: supervisor.loop.soon_from_thread(
                 partial(self._problems.note, SUBSCRIPTION, self._commands.describe(error) if error else None)
             ),
@@ -353,7 +353,9 @@ class RedisBus:
     def lease_slot(
         self, route: str, slot: int, seconds: float, done: Callable[[tuple[int, int]], None], failed: _Failed
     ) -> None:
-        self._submit(lambda: tuple(self._on_lease(scripts.LEASE, route, slot, int(seconds * 1000))), done, failed)
+        self._submit(
+            lambda: tuple(self._on_lease(scripts.LEASE, route, slot, int(seconds * 1000))), done, failed
+        )
 
     def end_lease(self, route: str) -> None:
         self._submit(partial(self._on_lease, scripts.END_LEASE, route))
@@ -387,11 +389,6 @@ class RedisBus:
         if not heard and was_subscribed:
             self._commands.disconnect()  # either of the two may be the one that was left behind
             self._subscription.move()
-
-    def _hear(self, data: bytes) -> None:
-        """On the subscription's thread. This instance has delivered its own events already."""
-        if not data.startswith(self._own_beginning):
-            self._heard.give(partial(self._receive, data), len(data))
 
     def _receive(self, data: bytes) -> None:
         with contextlib.suppress(ValueError, TypeError):

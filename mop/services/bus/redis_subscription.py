@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 _LOOK_UP_EVERY, _QUIET_BEFORE_ASKING, _PATIENCE = 0.25, 5.0, 5.0
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _NAP = 0.05, 1.0, 0.001
 
 
 class Subscription:
@@ -18,11 +18,14 @@ class Subscription:
         client: Any,
         channel: str,
         own_channel: str,
+        own_beginning: bytes,
         on_message: Callable[[bytes], None],
         on_problem: Callable[[Exception | None], None],
     ) -> None:
         self._client, self._channel, self.own_channel = client, channel, own_channel
         self._on_message, self._on_problem = on_message, on_problem
+        self._own_beginning, self._own_heard_at = own_beginning, 0.0
+        """Of this instance's events, which it has delivered already."""
         self._must_move = False
         self.is_open = False
 
@@ -60,8 +63,17 @@ class Subscription:
             silence = 0.0
             if message["channel"] != self.own_channel.encode():
                 if message["type"] == "message":
-                    self._on_message(message["data"])
+                    self._take(message["data"], link)
             elif message["type"] == "subscribe":
                 self.is_open = True
                 self._on_problem(None)
         self.is_open = False
+
+    def _take(self, data: bytes, link: Any) -> None:
+        """Waking for each echo of its own burst would take the GIL from the threads that publish it."""
+        if not data.startswith(self._own_beginning):
+            self._on_message(data)
+            return
+        if time.monotonic() - self._own_heard_at < _NAP and not link.connection.can_read():
+            time.sleep(_NAP)
+        self._own_heard_at = time.monotonic()

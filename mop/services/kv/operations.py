@@ -28,12 +28,12 @@ class Table(Protocol):
 def apply(table: Table, request: requests.SpaceRequest) -> object:
     if type(request) is requests.Get:  # quicker than a case
         return table.read(request.key)
+    if type(request) is requests.Put:
+        table.write(request.key, request.value, request.ttl)
+        return None
     match request:
         case requests.Increment():
             return _increment(table, request)
-        case requests.Put():
-            table.write(request.key, request.value, request.ttl)
-            return None
         case requests.CompareAndSet():
             return _compare_and_set(table, request)
         case requests.Delete():

@@ -7,11 +7,13 @@ import select
 import socket
 import threading
 from collections.abc import Container
+from functools import partial
 
 import msgspec
 
 from ipc import requests
 from ipc.store_lane import KINDS, MOST_BYTES, READS, STORE_SOCKET
+from ipc.watch import Watch
 from ipc.wire import RenewedPacker, pack_plain
 from mop.loop.loop import Loop
 from mop.services.kv.operations import apply
@@ -20,7 +22,7 @@ from mop.state.entries import SmallValues
 from worker_runtime.errors import Error
 from worker_runtime.system import linux
 
-_MOST_AT_ONCE = 64
+_MOST_AT_ONCE, _NEXT_CALL_WITHIN = 64, 40e-6
 _DECLINED = pack_plain(())
 _DECODERS = [msgspec.msgpack.Decoder(kind).decode for kind in KINDS]
 
@@ -39,7 +41,11 @@ class StoreLane:
     def _start(self) -> None:
         self._loop.forget(self._listener.fileno())
         try:
-            threading.Thread(target=_Server(self._listener, self._database, self._queued).run, name="mop-store", daemon=True).start()
+            threading.Thread(
+                target=_Server(self._listener, self._database, self._queued).run,
+                name="mop-store",
+                daemon=True,
+            ).start()
         except (OSError, RuntimeError):  # out of descriptors or threads
             self._listener.close()
 
@@ -55,8 +61,9 @@ class _Server:
 
     def run(self) -> None:
         poll, turn = self._poller.poll, self._database.turn
+        look = Watch(partial(poll, 0, _MOST_AT_ONCE), longest=_NEXT_CALL_WITHIN).look
         while True:
-            ready = poll(-1, _MOST_AT_ONCE)
+            ready = look() or poll(-1, _MOST_AT_ONCE)
             with turn as has_waited:  # and then others may have come, or have given up
                 self._serve(poll(0, _MOST_AT_ONCE) if has_waited else ready)
 
