@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ipc.calls import Manner
@@ -22,8 +22,7 @@ Failed = Callable[[Error], object]
 Started = Callable[[list[Change]], object]
 
 
-@dataclass(eq=False, slots=True)
-class Delivery:
+class Delivery(Struct, eq=False):
     """A run whose next step is this instance's to do. `receipt` is the engine's own."""
 
     run: Run

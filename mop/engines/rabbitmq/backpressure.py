@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from mop.engines.engine import Delivery
 from mop.engines.rabbitmq.lane_consumer import WIDEST_WINDOW
 from mop.engines.rabbitmq.step_consumer import StepConsumer
 from mop.engines.rabbitmq.storing.sender import PublishGroup
@@ -10,13 +11,15 @@ from mop.loop.loop import Loop, Timer
 
 
 class Backpressure:
-    def __init__(self, loop: Loop, consumers: Mapping[str, StepConsumer]) -> None:
-        self._loop, self._consumers = loop, consumers
+    """After `longest_hold` the broker would take a step's message back, and the step would run again."""
+
+    def __init__(self, loop: Loop, consumers: Mapping[str, StepConsumer], longest_hold: float) -> None:
+        self._loop, self._consumers, self._longest_hold = loop, consumers, longest_hold
         self._waiting: dict[PublishGroup, tuple[str, str, Timer]] = {}
         self._waits_for: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
-    def begin(self, group: PublishGroup, step: str, target: str, deadline: float) -> None:
-        """At `deadline` the broker would take the step's message back, and the step would run again."""
+    def begin(self, group: PublishGroup, delivery: Delivery, target: str) -> None:
+        step, deadline = delivery.run.step, delivery.since + self._longest_hold
         if group in self._waiting or step not in self._consumers:
             return
         timer = self._loop.timer(group.stop_waiting)

@@ -39,11 +39,12 @@ from mop.engines.rabbitmq.sharing.notices import Notices
 from mop.engines.rabbitmq.sharing.shapes import Shapes
 from mop.engines.rabbitmq.starts import Starts
 from mop.engines.rabbitmq.step_consumer import StepConsumer
+from mop.engines.rabbitmq.step_end import StepEnd
 from mop.engines.rabbitmq.storing import failures
 from mop.engines.rabbitmq.storing.failure_counts import FailureCounts
 from mop.engines.rabbitmq.storing.outbox import Outbox
-from mop.engines.rabbitmq.storing.sender import PublishGroup, Sender
-from mop.engines.rabbitmq.storing.started_runs import StartedRuns, change_size
+from mop.engines.rabbitmq.storing.sender import Sender
+from mop.engines.rabbitmq.storing.started_runs import StartedRuns
 from mop.engines.rabbitmq.storing.storer import Storer, weighed
 from mop.events.stream import EventStream
 from mop.logs.secrets import Secrets
@@ -79,7 +80,7 @@ class RabbitEngine:
         queues = self._queues = Queues(broker.namespace)
         failure_counts = self._failure_counts = FailureCounts()
         self._problems, self._known_steps = Problems(loop, events, secrets), KnownSteps(database)
-        self._backpressure = Backpressure(loop, self._consumers)
+        self._backpressure = Backpressure(loop, self._consumers, broker.consumer_timeout - broker.margin / 4)
         started_runs = self._started_runs = StartedRuns(loop, database, events, failure_counts.assume)
         reconnector = self._reconnector = Reconnector(
             loop, events, self._problems, broker.urls, self._on_session, self._on_alarm
@@ -158,30 +159,16 @@ class RabbitEngine:
 
     def settle(self, delivery: Delivery, change: Change, done: Callable[[], object]) -> None:
         """If its channel was lost, the broker has given the step out again, and this result is void."""
-        receipt, before, step = delivery.receipt, delivery.run, delivery.run.step
-        began = self._begun.pop(delivery, 0.0)
+        receipt, began = delivery.receipt, self._begun.pop(delivery, 0.0)
         self._reports.pop(delivery, None)
-        if not receipt.channel.is_open:
-            return
-        consumer, size = self._consumers[step].of(delivery), delivery.size + change_size(change)
-        consumer.note_step(self._loop.now - began, delivery.size)
-        consumer.note_unstored(size)
-        receipt.session.expect_more(any(consumer.held for consumer in self._consumers.values()))
-        unstored = [PublishGroup(receipt.session, lambda target: wait_for_room(target))]
-
-        def wait_for_room(target: str) -> None:
-            deadline = delivery.since + self._broker.consumer_timeout - self._broker.margin / 4
-            if unstored and receipt.session.is_open:
-                self._backpressure.begin(unstored[0], step, target, deadline)
-
-        def acknowledge(is_as_it_was: bool) -> None:
-            receipt.acknowledge()
-            self._backpressure.end(unstored.pop())
-            consumer.note_unstored(-size)
-            if is_as_it_was:
-                done()
-
-        self._storer.store(unstored[0], before, change, acknowledge)
+        if receipt.channel.is_open:
+            consumer = self._consumers[delivery.run.step].of(delivery)
+            consumer.note_step(self._loop.now - began, delivery.size)
+            receipt.session.expect_more(
+                bool(consumer.held) or any(other.held for other in self._consumers.values())
+            )
+            end = StepEnd(self._backpressure, consumer, delivery, change, done)
+            self._storer.store(end, delivery.run, change, end.stored)
 
     def keep_checkpoint(self, delivery: Delivery, done: Callable[[], object], failed: Failed) -> None:
         done()  # its message cannot be changed while the step runs
@@ -335,13 +322,12 @@ class RabbitEngine:
         deliveries = receipt.deliveries
         if self._cancels.cover(run):
             self.settle(delivery, advance.cancel(run), lambda: None)
-        elif hopeless := advance.too_many_deaths(
-            replace(run, deaths=run.deaths + deliveries) if deliveries else run
+        elif (deliveries or run.deaths) and (
+            hopeless := advance.too_many_deaths(replace(run, deaths=run.deaths + deliveries))
         ):
             self.settle(delivery, hopeless, partial(self._events.emit, given_up(hopeless)))
         else:
             self._consumers[step].lanes[lane].hold(delivery)
-            self._events.emit(StepReady(step))
 
     async def _announce(self, session: Session, failure: Failure) -> None:
         """A scan has met a run that the broker itself had moved among the failed ones."""

@@ -43,7 +43,7 @@ class LaneConsumer:
         self.held: deque[Delivery] = deque()
         self._demand = Demand(0)
         self._quick_steps = self._bytes = self._unstored = self._copying = self._clogging = 0
-        self._parked = self._was_drained = False
+        self._parked = self._was_drained = self._will_offer = False
         self._expected_until = self._count_again_at = 0.0
         self._backlog_seen_at = -math.inf
         self._timer = self._loop.timer(self._check_waiting)
@@ -75,6 +75,9 @@ class LaneConsumer:
             self._give_back_all()  # it was on its way when we cancelled
         elif len(self.held) == 1:
             self._timer.after(self._longest_wait)
+        if not self._will_offer:  # with all the others that this read brings
+            self._will_offer = True
+            self._loop.soon(self._offer)
 
     def put_back(self, delivery: Delivery) -> None:
         self.held.appendleft(delivery)
@@ -174,6 +177,10 @@ class LaneConsumer:
             self._session.publish(self._queue, OutgoingMessage(replace(run, deaths=deaths), copied))
         else:
             then()
+
+    def _offer(self) -> None:
+        self._will_offer = False
+        self._ready()
 
     def _counted(self, count: Count) -> None:
         self._backlog_seen_at = self._loop.now if count.messages else -math.inf

@@ -1,17 +1,34 @@
 """Publishes new runs, and records those that the broker has confirmed."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
 from mop.engines.rabbitmq.amqp.publisher import Refusal
 from mop.engines.rabbitmq.amqp.reconnect import Reconnector
 from mop.engines.rabbitmq.amqp.session import Session
 from mop.engines.rabbitmq.starting_ids import StartingIds
 from mop.engines.rabbitmq.storing.sender import PublishGroup, Sender
 from mop.engines.rabbitmq.storing.started_runs import StartedRuns
-from mop.loop.tasks import gather, result_of
+from mop.loop.tasks import Future
 from mop.route_model.run import Change
 from worker_runtime.errors import Error, Unavailable
 
 MOST_BYTES_STARTING = 256 * 1024 * 1024
 _BYTES_BESIDES_THE_PAYLOAD = 200
+
+
+class _Answers(Future[Refusal | None]):
+    """Ends once so many messages are answered, with the first refusal among them."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._left, self._refusal = count, cast(Refusal | None, None)
+
+    def add(self, refusal: Refusal | None) -> None:
+        self._left, self._refusal = self._left - 1, self._refusal or refusal
+        if not self._left:
+            self.resolve(self._refusal)
 
 
 class Starts:
@@ -46,24 +63,21 @@ class Starts:
 
         async def publish_all(session: Session) -> None:
             nonlocal group
-            group = PublishGroup(session)
-            refusals = await gather(session.tasks.start(publish(group, change)) for change in new)
-            if refusal := next(filter(None, refusals), None):
+            group, answers = PublishGroup(session), _Answers(len(new))
+            for change in new:
+                self._started_runs.starting(change)
+                self._enqueue(group, change, partial(answered, change, answers))
+            if refusal := await answers:
                 raise Unavailable(refusal.why)
 
-        async def publish(group: PublishGroup, change: Change) -> Refusal | None:
-            self._started_runs.starting(change)
-            refusal = None
-            for sent in [result_of(self._sender.enqueue, group, one) for one in (change, *change.children)]:
-                answer = await sent
-                refusal = refusal or answer
+        def answered(change: Change, answers: _Answers, refusal: Refusal | None) -> None:
             if refusal:
                 self._started_runs.not_started(change)
             elif given_up:  # so that trying again with its id starts no second run
                 self._started_runs.started([change])
             else:
                 confirmed.append(change)
-            return refusal
+            answers.add(refusal)
 
         if why := self._started_runs.writes.problem:
             raise Unavailable(why)
@@ -80,3 +94,10 @@ class Starts:
             raise
         await self._started_runs.started(new)
         return new
+
+    def _enqueue(self, group: PublishGroup, change: Change, done: Callable[[Refusal | None], object]) -> None:
+        if change.children:
+            (answers := _Answers(1 + len(change.children))).then(done)
+            done = answers.add
+        for one in (change, *change.children):
+            self._sender.enqueue(group, one, done)

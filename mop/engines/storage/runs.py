@@ -5,7 +5,7 @@ failed or cancelled. A running row with neither is at a shape, or in the broker.
 as `parent`, and has the status `held` from its failure until that join has ended.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -53,8 +53,8 @@ class Stored(NamedTuple):
     message: bytes
 
 
-Row = tuple[int, Change, bytes, int | None]
-"""Its number, the change, the message and the position."""
+Row = tuple[int | None, Change, bytes, int | None]
+"""Its number, or None for the next; the change, the message and the position."""
 
 
 def _if_large(value: bytes) -> bytes | None:
@@ -92,20 +92,15 @@ def listed(rows: Iterable[int]) -> str:
     return f"({', '.join(map(str, rows))})"
 
 
-def insert(db: Sql, change: Change, message: bytes, position: int | None, now: float) -> int:
-    query = f"INSERT INTO runs (id, {_COLUMNS}) VALUES (?, {_MARKS})"
-    return db.execute(query, (change.run.id, *_values(change, message, position, now))).lastrowid or 0
-
-
-def update(db: Sql, changes: list[Row], now: float, *, hold_parts: bool = False) -> None:
-    """A row that is not there is added. One statement, as each waits for the GIL anew."""
-    marks = ", ".join([f"(?, ?, {_MARKS})"] * len(changes))
-    values: list[Any] = []
-    for row, change, message, position in changes:
-        is_held = hold_parts and change.run.part is not None and change.status is Status.FAILED
-        values += (row, change.run.id)
-        values += _values(change, message, position, now, is_held)
-    if changes:
+def update(db: Sql, changes: Sequence[Row], now: float, *, hold_parts: bool = False) -> None:
+    """A row that is not there is added. Many to a statement, as each waits for the GIL anew."""
+    for start in range(0, len(changes), _IDS_AT_ONCE):
+        some, values = changes[start : start + _IDS_AT_ONCE], list[Any]()
+        for row, change, message, position in some:
+            is_held = hold_parts and change.run.part is not None and change.status is Status.FAILED
+            values += (row, change.run.id)
+            values += _values(change, message, position, now, is_held)
+        marks = ", ".join([f"(?, ?, {_MARKS})"] * len(some))
         upsert = f"ON CONFLICT (row) DO UPDATE SET {_NEW_VALUES}"
         db.execute(f"INSERT INTO runs (row, id, {_COLUMNS}) VALUES {marks} {upsert}", values)
 
@@ -122,11 +117,10 @@ def rewrite(db: Sql, row: int, run: Run) -> None:
     )
 
 
-def find(db: Sql, run_id: str) -> tuple[int, str] | None:
-    """The row and its status. An id is used again only after its run was pruned, but its child may remain."""
-    query = "SELECT row, status FROM runs WHERE id = ? ORDER BY row DESC LIMIT 1"
-    found: tuple[int, str] | None = db.execute(query, (run_id,)).fetchone()
-    return found
+def latest_rows(db: Sql, run_ids: list[str]) -> dict[str, tuple[int | None, str]]:
+    """Each with its status. An id is used again only after its run was pruned, but its child may remain."""
+    found = sorted(for_ids(db, "SELECT row, id, status FROM runs WHERE id IN ({ids})", run_ids))
+    return {run_id: (row, status) for row, run_id, status in found}
 
 
 def messages_by_id(db: Sql, run_ids: list[str]) -> Iterator[tuple[str, bytes]]:

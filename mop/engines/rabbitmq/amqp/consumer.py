@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from mop.engines.rabbitmq.amqp.connection import Channel
 from mop.engines.rabbitmq.amqp.declarer import Count
@@ -15,7 +17,7 @@ from mop.engines.rabbitmq.amqp.session import Session
 _LARGEST_LIMIT = 2**16 - 1
 
 
-class Receipt(NamedTuple):
+class Receipt(Struct, frozen=True, eq=False):
     session: Session
     channel: Channel
     tag: int

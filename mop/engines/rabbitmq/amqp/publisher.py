@@ -1,12 +1,13 @@
 """Publishes to one queue, on a channel of its own, so that what that queue refuses holds up no other."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pika
+from msgspec import Struct
 from pika.spec import Basic
 
 from mop.engines.rabbitmq.amqp.connection import AmqpConnection, Channel
@@ -19,9 +20,9 @@ from mop.route_model import formats
 _MOST_UNCONFIRMED, _MOST_BYTES_UNCONFIRMED = 256, 4 * 1024 * 1024
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0
 _LONGEST_SILENCE = 12.0  # less than the connection allows, since its end would repeat other steps
-_PERSISTENT = pika.BasicProperties(delivery_mode=2)
 
 Headers = dict[str, Any]
+OnWait = Callable[[str], object]
 
 
 class Refusal(NamedTuple):
@@ -30,14 +31,14 @@ class Refusal(NamedTuple):
     """Otherwise the queue is full, or the broker has an alarm."""
 
 
-@dataclass(eq=False, slots=True)
-class OutgoingMessage:
+class OutgoingMessage(Struct, eq=False):
     content: object
     """Bytes, or what to write as late as can be: the messages of many children share one payload."""
     done: Callable[[Refusal | None], object]
     """Gets None once a quorum has the message."""
-    on_wait: Callable[[], object] | None = None
-    """Called if it has to wait for room. Without this, it is refused instead."""
+    on_wait: OnWait | None = None
+    """Gets `step` if it has to wait for room. Without this, it is refused instead."""
+    step: str = ""
     headers: Headers | None = None
     due: int | None = None
     """From when a run may begin, in Unix milliseconds. As a header, it would cost seven times as much."""
@@ -47,6 +48,11 @@ class OutgoingMessage:
 
     def body(self) -> bytes:
         return formats.as_bytes(self.content)
+
+
+@functools.lru_cache(1)
+def _persistent(due: int | None) -> pika.BasicProperties:
+    return pika.BasicProperties(delivery_mode=2, timestamp=due)
 
 
 class Publisher:
@@ -83,6 +89,11 @@ class Publisher:
             self._tell_of_wait(message)
         self._pump()
 
+    def stop_waiting(self, on_wait: OnWait) -> None:
+        for message in (*self._unsent, *self._unconfirmed.values(), *self._bounced):
+            if message.on_wait == on_wait:
+                message.on_wait = None
+
     def review(self) -> None:
         """An alarm has begun or ended, or some messages will wait no longer."""
         if why := self._connection.blocked or self._full:
@@ -105,7 +116,7 @@ class Publisher:
     def _tell_of_wait(self, message: OutgoingMessage) -> None:
         if message.on_wait and not message.has_waited:
             message.has_waited = True
-            self._connection.loop.soon(message.on_wait)
+            self._connection.loop.soon(functools.partial(message.on_wait, message.step))
 
     def _pump(self) -> None:
         if self._opening or not self._unsent or self._connection.blocked:
@@ -114,29 +125,26 @@ class Publisher:
             self._opening = True
             self._declare()
             return
-        while self._unsent and channel.is_open and not self._bounced and self._has_room():
+        queue = self._queue
+        exchange, key = (queue.name, "") if queue.is_an_exchange else ("", queue.name)
+        while self._unsent and not self._bounced and self._has_room() and channel.is_open:
             message = self._unsent[0]
             body = message.body()
-            message.size = len(body)
-            # One that is too large closes the channel, and the fate of those before it would be unknown.
-            if message.size > self._largest and self._unconfirmed:
-                return
+            message.size = size = len(body)
             if not self._unconfirmed:
                 self._silence.after(_LONGEST_SILENCE)
+            elif size > self._largest:
+                return  # one that is too large closes the channel, and the fate of those before it is unknown
+            if size > self._largest:
+                self._largest = size
             self._tag += 1
             self._unconfirmed[self._tag] = self._unsent.popleft()
-            self._bytes += message.size
-            self._largest = max(self._largest, message.size)
-            properties = _PERSISTENT
-            if message.headers or message.due:
-                properties = pika.BasicProperties(
-                    delivery_mode=2, headers=message.headers or None, timestamp=message.due
-                )
+            self._bytes += size
+            properties = _persistent(message.due)
+            if message.headers:
+                properties = pika.BasicProperties(delivery_mode=2, headers=message.headers)
             channel.expect()
-            exchange, key = (self._queue.name, "") if self._queue.is_an_exchange else ("", self._queue.name)
-            channel.raw.basic_publish(
-                exchange, key, body, properties, mandatory=self._queue.arguments is not None
-            )
+            channel.raw.basic_publish(exchange, key, body, properties, queue.arguments is not None)
 
     def _has_room(self) -> bool:
         return not self._unconfirmed or (
@@ -199,14 +207,15 @@ class Publisher:
             tags = list(itertools.takewhile(method.delivery_tag.__ge__, self._unconfirmed))
         channel.heard(len(tags))
         self._silence.after(_LONGEST_SILENCE)
+        is_taken = isinstance(method, Basic.Ack)
         for tag in tags:
             message = self._unconfirmed.pop(tag)
             self._bytes -= message.size
-            if message.returned or not isinstance(method, Basic.Ack):
+            if message.returned or not is_taken:
                 self._bounced.append(message)
             elif channel.is_open:
                 self._accepted += 1
-                self._window = min(self._window + 1, _MOST_UNCONFIRMED)
+                self._window += self._window < _MOST_UNCONFIRMED
                 self._full, self._pause = None, _FIRST_PAUSE
                 message.done(None)
         if self._bounced and not self._unconfirmed:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from mop.engines.rabbitmq.amqp.connection import AmqpConnection
 from mop.engines.rabbitmq.amqp.declarer import Count, Declarer
 from mop.engines.rabbitmq.amqp.problems import Problems
-from mop.engines.rabbitmq.amqp.publisher import OutgoingMessage, Publisher, Refusal
+from mop.engines.rabbitmq.amqp.publisher import OnWait, OutgoingMessage, Publisher, Refusal
 from mop.engines.rabbitmq.amqp.queues import Queue
 from mop.loop.loop import Loop
 from mop.loop.tasks import Future, Tasks
@@ -68,10 +68,10 @@ class Session:
         self._used.add(queue.name)
         publisher.send(message)
 
-    def stop_waiting(self, messages: list[OutgoingMessage]) -> None:
-        """Those that find no room are refused from now on."""
-        for message in messages:
-            message.on_wait = None
+    def stop_waiting(self, on_wait: OnWait) -> None:
+        """The messages that have this `on_wait`, and find no room, are refused from now on."""
+        for publisher in self._publishers.values():
+            publisher.stop_waiting(on_wait)
         self._review()
 
     def weigh(self, size: int) -> None:
@@ -104,7 +104,7 @@ class Session:
                 return count
         told: Future[Refusal | None] = Future()
         notice = Notice(FORMAT_WITH_SHAPES, [one.name for one in queues])
-        self.publish(exchange, OutgoingMessage(notice, told.resolve, on_wait=lambda: None))
+        self.publish(exchange, OutgoingMessage(notice, told.resolve, on_wait=lambda step: None))
         return Count(refusal=refusal.why) if (refusal := await told) else count
 
     def _on_open(self) -> None:

@@ -129,7 +129,8 @@ class Notices:
         note = Note(FORMAT_WITH_SHAPES, reply_to=self._hearing.queue.name)
         while told is self._told_the_cancels and not told.ended:
             sent: Future[Refusal | None] = Future()
-            session.publish(self._queues.ledger, OutgoingMessage(note, sent.resolve, self.go_on_uninformed))
+            asking = OutgoingMessage(note, sent.resolve, lambda step: self.go_on_uninformed())
+            session.publish(self._queues.ledger, asking)
             if await sent:
                 self.go_on_uninformed()
             told.then((pause := sleep(session.loop, _ASK_AGAIN_AFTER)).resolve)

@@ -7,14 +7,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from mop.engines.lanes import lane_of
-from mop.engines.rabbitmq.amqp.publisher import OutgoingMessage, Refusal
+from mop.engines.rabbitmq.amqp.publisher import OnWait, OutgoingMessage, Refusal
 from mop.engines.rabbitmq.amqp.queues import Queue, Queues
 from mop.engines.rabbitmq.amqp.session import Session
 from mop.engines.rabbitmq.storing.failure_counts import FailureCounts
 from mop.engines.rabbitmq.storing.failures import failure_of
 from mop.engines.rabbitmq.storing.outbox import Outbox
 from mop.engines.rabbitmq.storing.started_runs import StartedRuns
-from mop.loop.tasks import gather, result_of
 from mop.route_model import advance, fan, join
 from mop.route_model.formats import Failure, Outcome
 from mop.route_model.hops import WaitHop
@@ -29,9 +28,10 @@ Placed = Callable[[Change], object]
 class PublishGroup:
     """The messages that follow from one event. They wait for room in their queues, until told not to."""
 
-    def __init__(self, session: Session, on_wait: Callable[[str], object] = lambda step: None) -> None:
+    __slots__ = ("_on_wait", "session")
+
+    def __init__(self, session: Session, on_wait: OnWait | None = None) -> None:
         self.session, self._on_wait = session, on_wait
-        self._messages: dict[OutgoingMessage, None] = {}
 
     def send(
         self,
@@ -41,17 +41,16 @@ class PublishGroup:
         done: Callable[[Refusal | None], object],
         delay: float = 0.0,
     ) -> None:
-        def answered(refusal: Refusal | None) -> None:
-            del self._messages[sent.pop()]  # no cycle may keep a payload until the collector comes
-            done(refusal)
-
         due = int((time.time() + delay) * 1000)
-        sent = [OutgoingMessage(content, answered, partial(self._on_wait, step), None, due)]
-        self._messages[sent[0]] = None
-        self.session.publish(queue, sent[0])
+        self.session.publish(queue, OutgoingMessage(content, done, self.waits, step, None, due))
+
+    def waits(self, step: str) -> None:
+        """A message has found no room at that step."""
+        if self._on_wait:
+            self._on_wait(step)
 
     def stop_waiting(self) -> None:
-        self.session.stop_waiting(list(self._messages))
+        self.session.stop_waiting(self.waits)
 
 
 class Sender:
@@ -66,32 +65,12 @@ class Sender:
         self._instance, self._queues, self._started_runs = instance, queues, started_runs
         self._outbox, self._failure_counts = outbox, failure_counts
 
-    def settle(
-        self, group: PublishGroup, before: Run, change: Change, done: Callable[[list[Change]], object]
-    ) -> None:
-        """`done` gets the change and its children as stored. Whoever hears of a failure can list it."""
-
-        def place(one: Change, placed: Placed) -> None:
-            self._place(group, one, before if one is change else one.run, placed)
-
-        def tell(stored: Change, told: Placed) -> None:
-            is_child = stored.run.id != before.id
-            released = not is_child and before.holds_its_caller and not stored.run.holds_its_caller
-            if (stored.status is Status.RUNNING and not released) or join.reports_to_a_join(stored.run):
-                told(stored)
-            else:
-                self.tell(group.session, stored, told, None if is_child else before)
-
-        def tell_all(children: list[Change]) -> None:
-            gather(result_of(tell, one) for one in (change, *children)).then(done)
-
-        def placed(stored: Change) -> None:
-            if change.children and stored is change:
-                gather(result_of(place, child) for child in change.children).then(tell_all)
-            else:  # a run that was refused starts no child, since its retry would start that again
-                tell(stored, lambda told: done([told, *change.children]))
-
-        place(change, placed)
+    def place(self, group: PublishGroup, change: Change, before: Run, placed: Placed) -> None:
+        """If the broker will not carry it, the run fails as it was `before`."""
+        if change.status is Status.FAILED and not join.reports_to_a_join(change.run):
+            self.store_failure(group.session, failure_of(change, time.time()), partial(placed, change))
+        else:
+            self.enqueue(group, change, partial(self._answered, group.session, change, before, placed))
 
     def enqueue(self, group: PublishGroup, change: Change, done: Callable[[Refusal | None], object]) -> None:
         if address := self._address(change):
@@ -141,28 +120,22 @@ class Sender:
             has_ended = change.status is not Status.CANCELLED and join.reports_to_a_join(run)
             return (queues.ledger, join.ending(change)) if has_ended else None
         if not run.is_at_a_shape:
-            lane = lane_of(run)
-            return queues.delay(run.step, change.delay, lane) if change.delay else queues.step(
-                run.step, lane
-            ), run
+            step, lane = run.step, lane_of(run)
+            return queues.delay(step, change.delay, lane) if change.delay else queues.step(step, lane), run
         if fan.fan_of(run):
             return queues.ledger, join.opening(run)
         return queues.wait(hop.until - time.time() if type(hop := run.hops[0]) is WaitHop else 0), run
 
-    def _place(self, group: PublishGroup, change: Change, before: Run, placed: Placed) -> None:
-        def answered(refusal: Refusal | None) -> None:
-            if refusal is None:
-                placed(change)
-            elif refusal.lasting:
-                why = f"{refusal.why}; before that: {change.error}" if change.error else refusal.why
-                self._fail(group.session, before, why, placed, change.traceback)
-            elif address := self._address(change):
-                self._outbox.keep(*address, refusal.why, partial(placed, change))
-
-        if change.status is Status.FAILED and not join.reports_to_a_join(change.run):
-            self.store_failure(group.session, failure_of(change, time.time()), partial(placed, change))
-        else:
-            self.enqueue(group, change, answered)
+    def _answered(
+        self, session: Session, change: Change, before: Run, placed: Placed, refusal: Refusal | None
+    ) -> None:
+        if refusal is None:
+            placed(change)
+        elif refusal.lasting:
+            why = f"{refusal.why}; before that: {change.error}" if change.error else refusal.why
+            self._fail(session, before, why, placed, change.traceback)
+        elif address := self._address(change):
+            self._outbox.keep(*address, refusal.why, partial(placed, change))
 
     def _fail(self, session: Session, run: Run, why: str, placed: Placed, traceback: str = "") -> None:
         change = advance.abort(run, why, traceback)

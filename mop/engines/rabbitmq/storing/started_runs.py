@@ -24,30 +24,29 @@ from mop.route_model.run import Change, Run, Status
 from mop.state.database import Database, Sql
 from worker_runtime.errors import Invalid
 
-_BUSY_FOR = 0.002
+_BUSY_FOR = 0.001
 _POSITIONS_KEPT, _MOST_LOOKED_UP = 10_000, 500
-_NO_PAYLOAD = codec.encode(None)
+_NO_PAYLOAD, _UNKNOWN = codec.encode(None), (None, "")
+_FINAL, _WITHOUT_PAYLOAD = (Status.DONE, Status.CANCELLED), (Status.RUNNING, Status.CANCELLED)
 
 
 def change_size(change: Change) -> int:
     return len(change.run.payload) + len(change.error) + len(change.traceback)
 
 
-def _write(db: Sql, changes: Iterable[Change], *, only_if_new: bool) -> None:
+def _write(db: Sql, changes: list[Change], *, only_if_new: bool) -> None:
     """News may come twice, or before the start is recorded. Nothing undoes `done` or `cancelled`."""
-    updates: dict[int, tuple[int, Change, bytes, int | None]] = {}
+    known, rows = runs.latest_rows(db, [change.run.id for change in changes]), dict[str, runs.Row]()
     for change in changes:
-        if change.status in (Status.RUNNING, Status.CANCELLED):
+        row, status = known.get(run_id := change.run.id, _UNKNOWN)
+        if status and (only_if_new or status in _FINAL):
+            continue
+        if change.status in _WITHOUT_PAYLOAD:
             run = replace(change.run, payload=_NO_PAYLOAD, resume=b"", gathered=b"")
-            change = change._replace(run=run, delay=0.0)
-        found = runs.find(db, change.run.id)
-        if found is None:
-            runs.insert(db, change, formats.write(change.run), None, time.time())
-        elif not only_if_new:
-            row, status = found
-            if (updates[row][1].status if row in updates else status) not in (Status.DONE, Status.CANCELLED):
-                updates[row] = row, change, formats.write(change.run), None
-    runs.update(db, list(updates.values()), time.time())
+            change = Change(run, change.status, (), 0.0, change.error, change.traceback)
+        known[run_id] = row, change.status
+        rows[run_id] = row, change, formats.write(change.run), None
+    runs.update(db, list(rows.values()), time.time())
 
 
 class StartedRuns:
@@ -92,10 +91,8 @@ class StartedRuns:
     def started(self, changes: list[Change]) -> Future[None]:
         """If this fails, the write is still tried again."""
 
-        def write(db: Sql) -> None:
-            _write(db, (one for change in changes for one in (change, *change.children)), only_if_new=True)
-
-        return outcome_of(self.writes.submit, write)
+        family = [one for change in changes for one in (change, *change.children)]
+        return outcome_of(self.writes.submit, partial(_write, changes=family, only_if_new=True))
 
     def moved(self, change: Change) -> None:
         if change.run.id in self._positions:
@@ -104,11 +101,7 @@ class StartedRuns:
     def record(self, change: Change, done: Callable[[], object]) -> None:
         if change.status is not Status.RUNNING:
             self._positions.pop(change.run.id, None)
-        self._news.add(
-            (change, done),
-            more_coming=self.writes.unfinished > 0 or self._loop.now < self._busy_until,
-            size=change_size(change),
-        )
+        self._news.add((change, done), more_coming=self._loop.now < self._busy_until, size=change_size(change))
         self._busy_until = self._loop.now + _BUSY_FOR
 
     def _record_all(self, news: list[tuple[Change, Callable[[], object]]]) -> None:

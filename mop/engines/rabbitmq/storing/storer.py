@@ -4,15 +4,18 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from msgspec import Struct
+
 from mop.engines.engine import RunChanged, ShapePassed, given_up
 from mop.engines.rabbitmq.amqp.consumer import Receipt
 from mop.engines.rabbitmq.amqp.session import Session
 from mop.engines.rabbitmq.storing import failures
-from mop.engines.rabbitmq.storing.sender import PublishGroup, Sender
+from mop.engines.rabbitmq.storing.sender import Placed, PublishGroup, Sender
 from mop.engines.rabbitmq.storing.started_runs import StartedRuns
 from mop.events.stream import EventStream
-from mop.loop.tasks import Future
+from mop.loop.tasks import Future, gather, result_of
 from mop.route_model.formats import Unreadable
+from mop.route_model.join import reports_to_a_join
 from mop.route_model.run import Change, Run, Status
 
 
@@ -22,18 +25,9 @@ class Storer:
 
     def store(self, group: PublishGroup, before: Run, change: Change, done: Callable[[bool], object]) -> None:
         """`done` is told whether it was stored as it is, or refused by the broker and stored as failed."""
-
-        def tell(stored: list[Change]) -> None:
-            done(stored[0] is change)
-            for one, as_stored in zip((change, *change.children), stored, strict=True):
-                if as_stored is not one:
-                    self._events.emit(given_up(as_stored))
-            released = before.holds_its_caller and not change.run.holds_its_caller
-            if stored[0].status is Status.RUNNING and not (released or before.part):
-                self._events.emit(RunChanged(change))
-
         self._started_runs.moved(change)
-        self._sender.settle(group, before, change, tell)
+        storing = _Storing(self._events, self._sender, group, before, change, done)
+        self._sender.place(group, change, before, storing.placed)
 
     def add(self, session: Session, change: Change) -> Future[None]:
         """One that follows from no step and no shape."""
@@ -62,6 +56,52 @@ class Storer:
 
         failure = failures.unreadable(step, body, str(error), time.time())
         self._sender.store_failure(receipt.session, failure, partial(kept, weighed(receipt, len(body))))
+
+
+class _Storing(Struct):
+    """A change is placed, then its children are, and then starters are told: they can list any failure."""
+
+    events: EventStream
+    sender: Sender
+    group: PublishGroup
+    before: Run
+    change: Change
+    done: Callable[[bool], object]
+
+    def placed(self, stored: Change) -> None:
+        # A run that was refused starts no child, since its retry would start that again.
+        if stored is self.change and stored.children:
+            placing = (result_of(self.sender.place, self.group, one, one.run) for one in stored.children)
+            gather(placing).then(self._tell_all)
+        else:
+            self._tell(stored, self._end)
+
+    def _tell_all(self, children: list[Change]) -> None:
+        def end(stored: list[Change]) -> None:
+            self._end(stored[0])
+            for child, as_stored in zip(self.change.children, stored[1:], strict=True):
+                if as_stored is not child:
+                    self.events.emit(given_up(as_stored))
+
+        gather(result_of(self._tell, one) for one in (self.change, *children)).then(end)
+
+    def _tell(self, stored: Change, told: Placed) -> None:
+        before = self.before if stored.run.id == self.before.id else None
+        is_news = stored.status is not Status.RUNNING or (before and self._releases_its_caller())
+        if is_news and not reports_to_a_join(stored.run):
+            self.sender.tell(self.group.session, stored, told, before)
+        else:
+            told(stored)
+
+    def _end(self, stored: Change) -> None:
+        self.done(stored is self.change)
+        if stored is not self.change:
+            self.events.emit(given_up(stored))
+        elif stored.status is Status.RUNNING and not (self.before.part or self._releases_its_caller()):
+            self.events.emit(RunChanged(stored))
+
+    def _releases_its_caller(self) -> bool:
+        return self.before.holds_its_caller and not self.change.run.holds_its_caller
 
 
 def weighed(receipt: Receipt, size: int) -> Callable[[], None]:
