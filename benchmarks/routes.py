@@ -12,6 +12,10 @@ from benchmarks.trial import Setup, launch
 
 PYTHON = shlex.quote(sys.executable)
 TESTS = Path(__file__).parents[1] / "tests"
+_REDIS = (
+    "redis-server --port 0 --unixsocket redis.sock --unixsocketperm 700 --save '' "
+    "--appendonly yes --appendfsync always"
+)
 
 
 @contextlib.contextmanager
@@ -46,6 +50,16 @@ def celery_workers(program: str, threads: int = 4) -> str:
     return f"{worker} --hostname a & {worker} --hostname b"
 
 
+def dbos_workers(program: str) -> str:
+    script = f"{PYTHON} {program}.py"
+    return f"{script} prepare; {script} a & {script} b"
+
+
+def with_redis(workers: str) -> str:
+    """A private one, which syncs each write."""
+    return f"{_REDIS} & until [ -S redis.sock ]; do sleep 0.01; done; {workers}"
+
+
 def with_own_queues(command: list[str], folder: Path, url: str) -> list[str]:
     """For a peer's turn."""
     return ["env", f"BROKER_URL={url}", f"QUEUE={folder.name}", *command]
@@ -54,22 +68,22 @@ def with_own_queues(command: list[str], folder: Path, url: str) -> list[str]:
 def empty_step(folder: Path, url: str | None = None, *, each: bool = False) -> list[str]:
     """MOP alone, with a route of that one step."""
     step = '{ step = "nothing", each = true }' if each else '"nothing"'
-    _configure(folder, url, step, "each_mop")
+    configure(folder, url, step, "each_mop:Worker")
     return [sys.executable, "-m", "mop", "run"]
 
 
 def mop(timing: str, runs: int, folder: Path, url: str | None = None) -> list[str]:
-    _configure(folder, url, '"first", "second", "third"', "route_mop")
+    configure(folder, url, '"first", "second", "third"', "route_mop:Worker")
     return beside(f"{PYTHON} -m mop run", "route_mop", timing, runs)
 
 
-def _configure(folder: Path, url: str | None, steps: str, program: str) -> None:
+def configure(folder: Path, url: str | None, steps: str, target: str) -> None:
     broker = f'broker.url = "{url}"' if url else ""
     (folder / "mop.toml").write_text(f"""
 name = "{folder.name}"
 {broker}
 routes.route.steps = [{steps}]
-workers.worker = {{ target = "{program}:Worker", replicas = 2 }}
+workers.worker = {{ target = "{target}", replicas = 2 }}
 """)
 
 

@@ -34,12 +34,17 @@ def launch(executor: str) -> None:
     DBOS.launch()
 
 
-if __name__ == "__main__" and sys.argv[1] == "prepare":
-    with contextlib.closing(sqlite3.connect("dbos.db")) as db:
-        db.execute("PRAGMA journal_mode = WAL")  # faster than its default, and still synced at each commit
-    launch("prepare")
-    DBOS.register_queue("runs", worker_concurrency=THREADS, polling_interval_sec=0.01)
-    DBOS.destroy()
-elif __name__ == "__main__":
-    launch(sys.argv[1])
-    signal.pause()
+def main() -> None:
+    if sys.argv[1] == "prepare":
+        with contextlib.closing(sqlite3.connect("dbos.db")) as db:
+            db.execute("PRAGMA journal_mode = WAL")  # faster than its default, and still synced at each commit
+        launch("prepare")
+        DBOS.register_queue("runs", worker_concurrency=THREADS, polling_interval_sec=0.01)
+        DBOS.destroy()
+    else:
+        launch(sys.argv[1])
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()

@@ -6,15 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.compare import SUBJECT, Comparison, at_least, take_turns
-from benchmarks.routes import celery_workers, empty_step, figures, private_rabbitmq, timed, with_own_queues
+from benchmarks.routes import celery_workers, empty_step, figures, private_rabbitmq, timed, with_own_queues, with_redis
 
 ITEMS = 10_000
 THREADS = (4, 16)
 """Of each of Celery's processes. They wait for Redis's disk, so the best number depends on the machine."""
-REDIS = (
-    "redis-server --port 0 --unixsocket redis.sock --unixsocketperm 700 --save '' "
-    "--appendonly yes --appendfsync always"
-)
 
 
 def run(rounds: int) -> list[Comparison]:
@@ -39,9 +35,8 @@ def ours(folder: Path, url: str) -> list[str]:
 
 
 def celery(threads: int, folder: Path, url: str) -> list[str]:
-    redis = f"{REDIS} & until [ -S redis.sock ]; do sleep 0.01; done"
-    workers = celery_workers("chord_celery", threads)
-    return with_own_queues(measured(f"{redis}; {workers}", "chord_celery"), folder, url)
+    workers = with_redis(celery_workers("chord_celery", threads))
+    return with_own_queues(measured(workers, "chord_celery"), folder, url)
 
 
 def measured(workers: str, program: str) -> list[str]:

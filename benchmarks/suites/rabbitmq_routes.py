@@ -19,7 +19,7 @@ def run(rounds: int) -> list[Comparison]:
             name: partial(figures, partial(setup, url=node.url), "rate") for name, setup in setups.items()
         }
         samples = take_turns(turns, rounds)
-    targets = [at_least(1.25, of="Dramatiq"), at_least(2.5, of="Celery")]
+    targets = [at_least(3, of="Dramatiq"), at_least(2.5, of="Celery")]
     return [Comparison(f"Steps per second, on one node of RabbitMQ {version}", samples["rate"], targets)]
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.compare import SUBJECT, Comparison, at_least, at_most, take_turns
-from benchmarks.routes import PYTHON, beside, figures, mop
+from benchmarks.routes import PYTHON, beside, dbos_workers, figures, mop
 
 RUNS = 4000
 DBOS_RUNS = 500  # which take it about as long
@@ -27,7 +27,7 @@ def run(rounds: int) -> list[Comparison]:
         {name: partial(figures, setup, "rate", "latency") for name, setup in idle.items()}, rounds
     )
     return [
-        Comparison("Steps per second", rates["rate"], [at_least(3, of="huey"), at_least(10, of="DBOS")]),
+        Comparison("Steps per second", rates["rate"], [at_least(4, of="huey"), at_least(10, of="DBOS")]),
         Comparison(
             "Milliseconds from the start of a lone run to its last step",
             waits["latency"],
@@ -42,5 +42,4 @@ def huey(timing: str, runs: int, polling: str, folder: Path) -> list[str]:
 
 
 def dbos(folder: Path) -> list[str]:
-    script = f"{PYTHON} route_dbos.py"
-    return beside(f"{script} prepare; {script} a & {script} b", "route_dbos", "drain", DBOS_RUNS)
+    return beside(dbos_workers("route_dbos"), "route_dbos", "drain", DBOS_RUNS)
