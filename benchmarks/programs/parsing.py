@@ -12,7 +12,6 @@ from reporting import report
 
 LEFT_OUT = {"test", "tests", "idle_test", "site-packages", "dist-packages"}  # some hold bad syntax on purpose
 WARM_UP_FILES, WARM_UP_SECONDS = 20, 1.0
-CHUNK_SIZE = 4  # the default leaves one process idle at the end
 
 Counts = dict[str, int]
 
@@ -48,4 +47,4 @@ if __name__ == "__main__":
     from multiprocessing import Pool
 
     with Pool(2) as pool:
-        measure(lambda files: join(pool.map(count, files, CHUNK_SIZE)))
+        measure(lambda files: join(pool.map(count, files)))

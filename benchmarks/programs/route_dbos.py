@@ -37,7 +37,9 @@ def launch(executor: str) -> None:
 def main() -> None:
     if sys.argv[1] == "prepare":
         with contextlib.closing(sqlite3.connect("dbos.db")) as db:
-            db.execute("PRAGMA journal_mode = WAL")  # faster than its default, and still synced at each commit
+            db.execute(
+                "PRAGMA journal_mode = WAL"
+            )  # faster than its default, and still synced at each commit
         launch("prepare")
         DBOS.register_queue("runs", worker_concurrency=THREADS, polling_interval_sec=0.01)
         DBOS.destroy()

@@ -6,7 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.compare import SUBJECT, Comparison, at_least, take_turns
-from benchmarks.routes import celery_workers, empty_step, figures, private_rabbitmq, timed, with_own_queues, with_redis
+from benchmarks.routes import (
+    celery_workers,
+    empty_step,
+    figures,
+    private_rabbitmq,
+    timed,
+    with_own_queues,
+    with_redis,
+)
 
 ITEMS = 10_000
 THREADS = (4, 16)

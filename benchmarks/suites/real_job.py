@@ -39,7 +39,9 @@ def celery(folder: Path) -> list[str]:
 def dramatiq(folder: Path) -> list[str]:
     """It polls Redis, by default as rarely as once a second."""
     workers = f"{PYTHON} -m dramatiq parse_dramatiq --processes 2 --threads 2"
-    return measured(f"dramatiq_worker_timeout=10 dramatiq_queue_prefetch=16 {workers}", "parse_dramatiq", redis=True)
+    return measured(
+        f"dramatiq_worker_timeout=10 dramatiq_queue_prefetch=16 {workers}", "parse_dramatiq", redis=True
+    )
 
 
 def dbos(folder: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""A step's runs wait in lanes: by priority, and with parts apart from whole runs."""
+"""A step's runs wait in lanes: by priority, and apart for whole runs, small fan-outs and wide ones."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -14,17 +14,23 @@ _TURNS_TO_WAIT = 16
 class Lane(NamedTuple):
     priority: int = 0
     of_parts: bool = False
+    is_wide: bool = False
 
 
 PLAIN = Lane()
-_LANES = {priority: (Lane(priority), Lane(priority, True)) for priority in (-1, 0, 1)}
+LANES = [
+    *(Lane(priority, of_parts) for priority in (0, 1, -1) for of_parts in (False, True)),
+    *(Lane(priority, True, True) for priority in (0, 1, -1)),
+]
+"""SQLite stores their places in this list."""
+_LANES: dict[tuple[int, bool, bool], Lane] = {lane: lane for lane in LANES}
 
 
 def lane_of(run: Run) -> Lane:
-    if not (run.priority or run.part):
+    priority, part = run.priority, run.part
+    if not (priority or part):
         return PLAIN
-    lanes = _LANES.get(run.priority) or _LANES[1 if run.priority > 0 else -1]
-    return lanes[run.part is not None]
+    return _LANES[(priority > 0) - (priority < 0), part is not None, part is not None and part.is_wide]
 
 
 class Turns:
@@ -32,7 +38,7 @@ class Turns:
 
     def __init__(self) -> None:
         self._passed_over = {-1: 0, 0: 0, 1: 0}
-        self._parts_next = {-1: False, 0: False, 1: False}
+        self._last_turns, self._turn = dict.fromkeys(LANES, 0), 0
 
     def next(self, waiting: Sequence[Lane]) -> Lane:
         """Of the lanes that have something. It changes nothing."""
@@ -43,7 +49,8 @@ class Turns:
             key=lambda lane: (
                 self._passed_over[lane.priority] >= _TURNS_TO_WAIT,
                 lane.priority,
-                lane.of_parts == self._parts_next[lane.priority],
+                -self._last_turns[lane],
+                not lane.of_parts,
             ),
         )
 
@@ -51,7 +58,8 @@ class Turns:
         if len(waiting) > 1:
             for priority in {other.priority for other in waiting if other.priority < lane.priority}:
                 self._passed_over[priority] += 1
-        self._passed_over[lane.priority], self._parts_next[lane.priority] = 0, not lane.of_parts
+        self._passed_over[lane.priority] = 0
+        self._turn = self._last_turns[lane] = self._turn + 1
 
 
 class InTurn(Sequence[Delivery]):

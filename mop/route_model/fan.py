@@ -17,7 +17,7 @@ from worker_runtime.route import CHILD_SEPARATOR
 
 MOST_OPEN_PARTS = 8192
 """Of one join, those that have been started and have not ended. The rest are started as these end."""
-MOST_ITEMS = 1_000_000
+MOST_OF_A_SMALL_ONE, MOST_ITEMS = 256, 1_000_000
 MOST_NAMED = 20
 TOLERATED = codec.encode(None)
 DAMAGE = (ValueError, LookupError, UnpackException)
@@ -58,6 +58,9 @@ class Fan:
             return self._list.items(first)
         return itertools.repeat(self.run.payload, self.total - first)
 
+    def place(self, join: str, index: int) -> Part:
+        return Part(join, index, self.total > MOST_OF_A_SMALL_ONE)
+
     def part(self, join: str, index: int, payload: bytes) -> Change:
         run, hop = self.run, self.hop
         name, hops = (
@@ -75,7 +78,7 @@ class Fan:
                 started=run.started,
                 origin=run.origin,
                 priority=run.priority,
-                part=Part(join, index),
+                part=self.place(join, index),
                 trace=run.trace,
             )
         )

@@ -162,7 +162,7 @@ class Join:
         if (failure := self._to_retry.get(index)) is None or not failure.is_whole:
             return None
         run = formats.read(Run, failure.run)
-        return advance.retry(replace(run, part=Part(self.key, index), started=one.run.started))
+        return advance.retry(replace(run, part=one.place(self.key, index), started=one.run.started))
 
     def _end(self, one: Fan) -> list[Change]:
         run, is_failed = one.run, len(self._failures) > one.hop.tolerate

@@ -14,11 +14,13 @@ from mop.route_model.hops import FIRST_FORMAT, FORMAT_WITH_SHAPES, Hops, StepHop
 from worker_runtime.route import CHILD_SEPARATOR
 
 
-class Part(Struct, frozen=True, array_like=True):
+class Part(Struct, frozen=True, array_like=True, omit_defaults=True):
     """Where a part's result belongs. Each engine names its joins in its own way."""
 
     join: str
     index: int
+    is_wide: bool = False
+    """Its fan-out has so many parts that they wait apart from those of small ones."""
 
 
 class Run(Struct, frozen=True, omit_defaults=True):

@@ -40,6 +40,9 @@ class Dispatch:
         self._steps: dict[str, deque[str]] = {}
         self._in_flight: dict[Delivery, StepJob] = {}
         self._storing_at_a_stop: set[Delivery] = set()
+        self._lacking: set[str] = set()
+        """The steps that had nothing to send ahead, which is true only for one `_round` of one replica."""
+        self._round: object = None
         self._gathering = Gathering(supervisor)
         self._rates = Rates(supervisor)
         self.on_settled_at_a_stop: Callable[[], None] = lambda: None
@@ -81,9 +84,13 @@ class Dispatch:
         steps = self._steps.get(driver.name)
         if not steps or not driver.replica.group.policy.enabled:
             return None
+        lacking, in_bulk = self._lacking, driver.replica.slots.in_bulk > 0
+        if not ahead or self._round != (driver, self._supervisor.loop.now, in_bulk):
+            self._round = ahead and (driver, self._supervisor.loop.now, in_bulk)
+            lacking.clear()
         for _ in range(len(steps)):
             job: Job | Pause | None = None
-            if offered := driver.steps.get(step := steps[0]):
+            if (step := steps[0]) not in lacking and (offered := driver.steps.get(step)):
                 if (offer := self.offers[step]).spacing:
                     job = self._take_at_its_rate(driver, offered, offer)
                 elif offered.manner.batch or offered.manner.concurrency or driver.replica.slots.overlapping:
@@ -92,9 +99,11 @@ class Dispatch:
                     job = self._in_flight[delivery] = StepJob(self, driver, step, offered.method, delivery)
                     if delivery.run.part:
                         job.in_bulk = may_go_in_bulk(offer.timeout)
-                elif driver.replica.slots.in_bulk and self._engine.has_waiting(step):
+                elif in_bulk and self._engine.has_waiting(step):
                     # It may not go ahead, and the replica would not be free until the last part.
                     job = Pause()
+                else:
+                    lacking.add(step)
             if job is None and not ahead and self._engine.expects(step):
                 job = Pause()
             if type(job) is not Pause:
@@ -174,6 +183,7 @@ class Dispatch:
     def give_back(self, job: StepJob) -> None:
         if self._in_flight.pop(job.delivery, None):
             self._engine.give_back(job.delivery)
+            self._lacking.discard(job.step)
             if self._supervisor.application.draining:
                 self._supervisor.loop.soon(self.on_settled_at_a_stop)
 
@@ -213,6 +223,7 @@ class Dispatch:
     # Events
 
     def _wake(self, event: StepReady) -> None:
+        self._lacking.discard(event.step)
         if offer := self.offers.get(event.step):
             self._supervisor.wake(offer.worker)
 

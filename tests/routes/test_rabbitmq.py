@@ -1,3 +1,5 @@
+"""What is particular to RabbitMQ: connections, clusters and messages."""
+
 import contextlib
 import json
 import re

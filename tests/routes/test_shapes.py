@@ -344,7 +344,7 @@ def test_a_tolerated_part_gives_none_and_can_only_be_discarded(app, routes):
     assert routes.start(rows, [[4], [5], [6]], run_id="e").wait(PATIENCE) == [[4], [5], [6]]
 
 
-def test_parts_and_whole_runs_take_turns(app, broker):
+def test_whole_runs_and_small_and_wide_fan_outs_take_turns(app, broker):
     client = app.start(broker + LONE, CODE).client
     stop_worker(app, "w")
     runs = [client.routes.start(each("same"), list(range(700)))]
@@ -352,9 +352,11 @@ def test_parts_and_whole_runs_take_turns(app, broker):
     wait_for_counts(app, same=(700, 0, 0), inc=(700, 0, 0))
     runs += client.routes.start_many("same", [-1] * 10)
     runs.append(client.routes.start(each("inc"), [-1] * 10))
-    wait_for_counts(app, same=(710, 0, 0), inc=(710, 0, 0))
+    runs.append(client.routes.start(each("same"), [-2] * 10))
+    wait_for_counts(app, same=(720, 0, 0), inc=(710, 0, 0))
     start_worker(app, "w")
     client.routes.wait_all(runs, PATIENCE)
+    assert seen(app, "same")[:400].count(-2) == 10
     for step in ("same", "inc"):
         order = seen(app, step)
         assert order[:400].count(-1) == 10

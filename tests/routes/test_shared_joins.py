@@ -219,7 +219,7 @@ def test_a_join_goes_on_after_an_alarm_and_one_that_connected_in_it_learns_the_c
 
 
 def test_parts_wait_for_room_in_a_full_queue_and_hold_up_no_other_route(app, space):
-    space.set_policy("parts.double", max_length=50, overflow="reject-publish")
+    space.set_policy("wide.double", max_length=50, overflow="reject-publish")
     routes = app.start(space.config + WORKER, CODE).client.routes
     stop_worker(app, "w")
     payloads = [list(range(300)), *rows(1000, 300, 1)]

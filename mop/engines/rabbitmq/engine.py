@@ -28,7 +28,7 @@ from mop.engines.rabbitmq.amqp.problems import Problems
 from mop.engines.rabbitmq.amqp.queues import Queues
 from mop.engines.rabbitmq.amqp.reconnect import Reconnector
 from mop.engines.rabbitmq.amqp.session import Session
-from mop.engines.rabbitmq.backpressure import Backpressure
+from mop.engines.rabbitmq.backpressure import Backpressure, StepEnd
 from mop.engines.rabbitmq.failed_runs.requests import FailedRuns
 from mop.engines.rabbitmq.failed_runs.scanner import Scanner
 from mop.engines.rabbitmq.known_steps import KnownSteps
@@ -39,7 +39,6 @@ from mop.engines.rabbitmq.sharing.notices import Notices
 from mop.engines.rabbitmq.sharing.shapes import Shapes
 from mop.engines.rabbitmq.starts import Starts
 from mop.engines.rabbitmq.step_consumer import StepConsumer
-from mop.engines.rabbitmq.step_end import StepEnd
 from mop.engines.rabbitmq.storing import failures
 from mop.engines.rabbitmq.storing.failure_counts import FailureCounts
 from mop.engines.rabbitmq.storing.outbox import Outbox
@@ -348,7 +347,7 @@ class RabbitEngine:
         consumer.note_unstored(delivery.size)
 
         def passed() -> None:
-            consumer.note_unstored(-delivery.size)
+            consumer.note_stored(delivery.size)
             self.serve(self._demands)
 
         send = partial(consumer.send_to_the_back, delivery, passed)

@@ -18,7 +18,9 @@ from mop.engines.rabbitmq.amqp.publisher import OutgoingMessage, Refusal
 from mop.engines.rabbitmq.amqp.queues import Queue
 from mop.engines.rabbitmq.amqp.session import Session
 
-WIDEST_WINDOW = 128
+_WIDE_WINDOW, WIDEST_WINDOW = 128, 256
+_SHORT_LAP = 0.125
+"""If a wide window of steps is stored within this time, the trips to the broker are what they wait for."""
 _COUNT_EVERY = 0.25
 _MOST_A_BROKER_GIVES = 65_535
 MOST_BYTES_HELD = 32 * 1024 * 1024
@@ -43,6 +45,7 @@ class LaneConsumer:
         self.held: deque[Delivery] = deque()
         self._demand = Demand(0)
         self._quick_steps = self._bytes = self._unstored = self._copying = self._clogging = 0
+        self._window_if_quick, self._stored, self._lap_began = _WIDE_WINDOW, 0, 0.0
         self._parked = self._was_drained = self._will_offer = False
         self._expected_until = self._count_again_at = 0.0
         self._backlog_seen_at = -math.inf
@@ -113,17 +116,12 @@ class LaneConsumer:
         """At hand, given back or on their way."""
         return not self.is_behind and (bool(self.held) or self._parked or self.expects())
 
-    def look_behind_the_last(self) -> None:
+    def look_behind_the_last(self) -> bool:
         """The next comes only once the last is acknowledged. Another lane must not get ahead meanwhile."""
-
-        def counted(count: Count) -> None:
-            if not count.messages:
-                self._expected_until = 0.0
-                self._ready()
-
-        if self._was_drained and not self.held and self._consumer.window:
+        if looks := self._was_drained and not self.held and self._consumer.window > 0:
             self._was_drained, self._expected_until = False, self._loop.now + _TIME_TO_ARRIVE
-            self._session.declarer.declare(self._queue).then(counted)
+            self._session.declarer.declare(self._queue).then(self._looked)
+        return looks
 
     def remove(self, is_unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
         removed = dict.fromkeys(filter(is_unwanted, self.held))
@@ -147,14 +145,23 @@ class LaneConsumer:
         quick = seconds < limit and size < _SMALL_MESSAGE
         self._quick_steps = self._quick_steps + 1 if quick else 0
         if self._quick_steps == _QUICK_STEPS_TO_WIDEN:
+            self._window_if_quick, self._stored, self._lap_began = _WIDE_WINDOW, 0, self._loop.now
             self._adjust()
 
     def note_unstored(self, size: int) -> None:
-        """Count the bytes of a step that has ended, or with a negative size of one that is stored."""
-        was_behind = self.is_behind
+        """The bytes of a step that has ended."""
         self._unstored += size
-        if was_behind and not self.is_behind:
+
+    def note_stored(self, size: int) -> None:
+        self._unstored -= size
+        if self._unstored <= _MOST_BYTES_UNSTORED < self._unstored + size:
             self._ready()
+        self._stored += 1
+        if not self._stored % _WIDE_WINDOW:
+            began, self._lap_began = self._lap_began, self._loop.now
+            if self._loop.now - began < _SHORT_LAP and self._quick_steps >= _WIDE_WINDOW:
+                self._window_if_quick = WIDEST_WINDOW
+                self._adjust()
 
     def make_way(self, messages: int) -> None:
         """So many wait unacknowledged for room elsewhere, and would keep out the runs behind them."""
@@ -178,6 +185,11 @@ class LaneConsumer:
         else:
             then()
 
+    def _looked(self, count: Count) -> None:
+        if not count.messages:
+            self._expected_until = 0.0
+            self._ready()
+
     def _offer(self) -> None:
         self._will_offer = False
         self._ready()
@@ -194,7 +206,7 @@ class LaneConsumer:
     def _adjust(self) -> None:
         window = 0 if self._parked else self._demand.at_once
         if window and self._quick_steps >= _QUICK_STEPS_TO_WIDEN:
-            window = max(window, WIDEST_WINDOW) if self._demand.manner.at_once == 1 else 2 * window
+            window = max(window, self._window_if_quick) if self._demand.manner.at_once == 1 else 2 * window
         window = min(window, _MOST_A_BROKER_GIVES)
         if window != self._consumer.window:
             self._consumer.set_window(window)

@@ -73,7 +73,9 @@ class StepConsumer:
             lane.make_way(messages)
 
     def _waiting(self) -> list[Lane]:
-        if any(consumer.has_runs for consumer in self.lanes.values()):
-            for consumer in self.lanes.values():
-                consumer.look_behind_the_last()
-        return [lane for lane, consumer in self.lanes.items() if consumer.has_runs] or [PLAIN]
+        waiting = [lane for lane, consumer in self.lanes.items() if consumer.has_runs]
+        if waiting:
+            for lane, consumer in self.lanes.items():
+                if consumer.look_behind_the_last() and lane not in waiting and consumer.has_runs:
+                    waiting.append(lane)
+        return waiting or [PLAIN]

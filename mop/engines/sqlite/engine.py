@@ -22,6 +22,7 @@ from mop.engines.engine import (
     Whereabouts,
     given_up,
 )
+from mop.engines.lanes import LANES
 from mop.engines.sqlite.cancelling import Cancelled, Rows
 from mop.engines.sqlite.exposure import (
     MOST_UNCOMMITTED,
@@ -35,7 +36,7 @@ from mop.engines.sqlite.read_ahead import ReadAhead
 from mop.engines.sqlite.shapes import Shapes
 from mop.engines.storage import listing, runs
 from mop.engines.storage.retrying_writes import Batch, RetryingWrites
-from mop.engines.storage.runs import LANE_BITS, LANES
+from mop.engines.storage.runs import LANE_BITS
 from mop.events.stream import EventStream
 from mop.loop.loop import Loop
 from mop.route_model import advance

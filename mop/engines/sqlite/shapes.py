@@ -41,6 +41,9 @@ _TRY_AGAIN_AFTER, _MOST_RESTING = 1.0, 1000
 _DAMAGE = ValueError, LookupError, TypeError, struct.error, UnpackException, DecodeError
 _LONGEST_SLEEP = 10.0  # the wall clock may be set meanwhile
 
+_Found = tuple[Run, str] | None
+"""As `run_at` gives it, if it has been read."""
+
 
 class Listener(Protocol):
     def stored(self, written: Written) -> None: ...
@@ -94,10 +97,10 @@ class Shapes:
         try:
             while self._look_again and len(self._resting) < _MOST_RESTING:
                 self._look_again = False
-                read = partial(on_disk.due_by, now=time.time(), most=_SHAPES_AT_ONCE, but=set(self._resting))
+                read = partial(_read_due, time.time(), set(self._resting), set(self._open))
                 due, following = await outcome_of(self._database.submit, read)
                 self._timer.set(following and self._loop.now + min(following - time.time(), _LONGEST_SLEEP))
-                await gather(list(map(self._begin, due)))
+                await gather([self._begin(*one) for one in due])
                 self._look_again |= bool(due)
                 if self._may_have_joined:
                     self._may_have_joined = await outcome_of(
@@ -107,7 +110,7 @@ class Shapes:
         finally:
             self._is_busy = False
 
-    def _begin(self, shape: Shape) -> Future[None]:
+    def _begin(self, shape: Shape, found: _Found) -> Future[None]:
         def failed(error: Error) -> None:
             self._open.pop(shape.row, None)
             if not isinstance(error, _Gone):
@@ -116,17 +119,17 @@ class Shapes:
             ended.resolve()
 
         ended: Future[None] = Future()
-        Task(self._loop, self._tend(shape)).then(ended.resolve, failed)
+        Task(self._loop, self._tend(shape, found)).then(ended.resolve, failed)
         return ended
 
     def _end_rest(self) -> None:
         self._resting.clear()
         self.look()
 
-    async def _tend(self, shape: Shape) -> None:
+    async def _tend(self, shape: Shape, found: _Found) -> None:
         if (kept := self._open.pop(shape.row, None)) and kept.next_index == shape.started:
             run, why = kept.fan.run, ""
-        elif found := await self._on_disk(shape, partial(on_disk.run_at, row=shape.row)):
+        elif found := found or await self._on_disk(shape, partial(on_disk.run_at, row=shape.row)):
             kept, (run, why) = None, found
         else:
             await self._on_disk(shape, partial(on_disk.rest, row=shape.row))
@@ -312,6 +315,13 @@ class Shapes:
         if not found:
             raise _Gone
         return found[0]
+
+
+def _read_due(
+    now: float, resting: set[int], at_hand: set[int], db: Sql
+) -> tuple[list[tuple[Shape, _Found]], float | None]:
+    due, following = on_disk.due_by(db, now, _SHAPES_AT_ONCE, but=resting)
+    return [(one, None if one.row in at_hand else on_disk.run_at(db, one.row)) for one in due], following
 
 
 def _opened(one: Fan, first: int) -> _Open:

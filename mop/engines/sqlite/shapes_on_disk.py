@@ -97,7 +97,7 @@ def _add_results(db: Sql, row: int, results: list[tuple[int, bytes]]) -> int:
 
 
 def due_by(db: Sql, now: float, most: int, but: set[int]) -> tuple[list[Shape], float | None]:
-    """And when the next will be due. Their messages are bounded in size, as if they had been read."""
+    """And when the next will be due. Their messages are bounded in size, since they are read next."""
     query = f"""SELECT {_SHAPE}, length(message) FROM shapes CROSS JOIN runs USING (row)
                 WHERE shapes.due <= ? AND row NOT IN {listed(but)} ORDER BY shapes.due, row LIMIT ?"""
     found, room = [], runs.BYTES_AT_ONCE

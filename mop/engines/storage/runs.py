@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ipc import codec
 from ipc.large import reference_in
 from mop.engines.engine import Record
-from mop.engines.lanes import Lane, lane_of
+from mop.engines.lanes import LANES, lane_of
 from mop.route_model import formats
 from mop.route_model.run import Change, Part, Run, Status, owner_of, stand_in
 from mop.state.database import Sql
@@ -34,7 +34,6 @@ IS_BELOW = f"""id > {_FIRST_CHILD} AND id < {_FIRST_CHILD} || char(0x10ffff)
 HELD = "held"
 LANE_BITS = 56
 """A position begins with the number of its lane, so that one index serves them all."""
-LANES = [Lane(priority, of_parts) for priority in (0, 1, -1) for of_parts in (False, True)]
 LANE_NUMBERS = {lane: number for number, lane in enumerate(LANES)}
 _NAMES, _RUNNING = {status: str(status) for status in Status}, Status.RUNNING  # an enum is slow to ask
 
@@ -53,8 +52,8 @@ class Stored(NamedTuple):
     message: bytes
 
 
-Row = tuple[int | None, Change, bytes, int | None]
-"""Its number, or None for the next; the change, the message and the position."""
+Row = tuple[int, Change, bytes, int | None]
+"""Its number, or 0 for the next that is free; the change; the message; and the position."""
 
 
 def _if_large(value: bytes) -> bytes | None:
@@ -98,7 +97,7 @@ def update(db: Sql, changes: Sequence[Row], now: float, *, hold_parts: bool = Fa
         some, values = changes[start : start + _IDS_AT_ONCE], list[Any]()
         for row, change, message, position in some:
             is_held = hold_parts and change.run.part is not None and change.status is Status.FAILED
-            values += (row, change.run.id)
+            values += (row or None, change.run.id)
             values += _values(change, message, position, now, is_held)
         marks = ", ".join([f"(?, ?, {_MARKS})"] * len(some))
         upsert = f"ON CONFLICT (row) DO UPDATE SET {_NEW_VALUES}"
@@ -117,7 +116,7 @@ def rewrite(db: Sql, row: int, run: Run) -> None:
     )
 
 
-def latest_rows(db: Sql, run_ids: list[str]) -> dict[str, tuple[int | None, str]]:
+def latest_rows(db: Sql, run_ids: list[str]) -> dict[str, tuple[int, str]]:
     """Each with its status. An id is used again only after its run was pruned, but its child may remain."""
     found = sorted(for_ids(db, "SELECT row, id, status FROM runs WHERE id IN ({ids})", run_ids))
     return {run_id: (row, status) for row, run_id, status in found}

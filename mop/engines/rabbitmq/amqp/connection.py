@@ -101,7 +101,7 @@ class Channel:
         self, connection: AmqpConnection, opened: Callable[[], object], refused: Callable[[str], object]
     ) -> None:
         self._connection, self._refused = connection, refused
-        self.unanswered, self._gone = 0, False
+        self.unanswered, self._requests, self._gone = 0, 0, False
         self._in_hand: OrderedDict[int, None] = OrderedDict()
         self._to_acknowledge: list[int] = []
         self.raw: Any = None
@@ -121,10 +121,12 @@ class Channel:
     def answered(self, callback: Callable[[Any], object] = lambda answer: None) -> Callable[[Any], None]:
         """Wrap the callback of a request to the broker, which then has a deadline."""
         self.expect()
+        self._note_requests(1)
 
         def on_answer(answer: Any) -> None:
             if self.is_open:
                 self.heard(1)
+                self._note_requests(-1)
                 callback(answer)
 
         return on_answer
@@ -175,6 +177,11 @@ class Channel:
     def _forget(self) -> None:
         self._gone = True
         self.heard(self.unanswered)
+        self._note_requests(-self._requests)
+
+    def _note_requests(self, count: int) -> None:
+        self._requests += count
+        self._connection.io.note_requests(count)
 
     def _refuse(self, why: str) -> None:
         if not (self._gone or self._connection.ended):

@@ -21,6 +21,7 @@ class PikaLoop:
         self._paused = False
         self.busy = False
         """More frames are about to follow."""
+        self._requests = 0
         self._gathered: Callable[[], None] = lambda: None
         self._gathering = loop.timer(lambda: self._gathered())
 
@@ -32,11 +33,19 @@ class PikaLoop:
         handler, self._events[descriptor] = self._handlers[descriptor], events
         read, write = bool(events & self.READ) and not self._paused, bool(events & self.WRITE)
         self._gathering.set(None)
-        if read and write and self.busy:  # one write of many frames is far cheaper, for the broker too
+        if read and write and self.busy and not self._requests:
+            # One write of many frames is far cheaper, for the broker too.
             self._gathered = partial(self._watch, descriptor, handler, read, write)
             self._gathering.after(_GATHER_FOR)
         else:
             self._watch(descriptor, handler, read, write)
+
+    def note_requests(self, count: int) -> None:
+        """Or with a negative count, their answers. One waits for another, so they are not gathered."""
+        self._requests += count
+        if self._requests and self._gathering.due is not None:
+            self._gathering.set(None)
+            self._gathered()
 
     def pause_reading(self, paused: bool) -> None:
         if paused != self._paused:

@@ -18,6 +18,9 @@ LANE_NAMES = {
     Lane(1, True): "high-parts",
     Lane(-1, False): "low",
     Lane(-1, True): "low-parts",
+    Lane(0, True, True): "wide",
+    Lane(1, True, True): "high-wide",
+    Lane(-1, True, True): "low-wide",
 }
 
 

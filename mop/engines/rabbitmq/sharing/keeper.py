@@ -202,7 +202,9 @@ class _Term:
     async def _write(self, note: Note | bytes) -> None:
         while True:
             answer: Future[Refusal | None] = Future()
-            self._session.publish(self._queue, OutgoingMessage(note, answer.resolve, on_wait=lambda step: None))
+            self._session.publish(
+                self._queue, OutgoingMessage(note, answer.resolve, on_wait=lambda step: None)
+            )
             if await answer is None:
                 return
             await sleep(self._loop, TRY_AGAIN_AFTER)

@@ -26,7 +26,7 @@ from worker_runtime.errors import Invalid
 
 _BUSY_FOR = 0.001
 _POSITIONS_KEPT, _MOST_LOOKED_UP = 10_000, 500
-_NO_PAYLOAD, _UNKNOWN = codec.encode(None), (None, "")
+_NO_PAYLOAD, _UNKNOWN = codec.encode(None), (0, "")
 _FINAL, _WITHOUT_PAYLOAD = (Status.DONE, Status.CANCELLED), (Status.RUNNING, Status.CANCELLED)
 
 
@@ -101,7 +101,9 @@ class StartedRuns:
     def record(self, change: Change, done: Callable[[], object]) -> None:
         if change.status is not Status.RUNNING:
             self._positions.pop(change.run.id, None)
-        self._news.add((change, done), more_coming=self._loop.now < self._busy_until, size=change_size(change))
+        self._news.add(
+            (change, done), more_coming=self._loop.now < self._busy_until, size=change_size(change)
+        )
         self._busy_until = self._loop.now + _BUSY_FOR
 
     def _record_all(self, news: list[tuple[Change, Callable[[], object]]]) -> None:
