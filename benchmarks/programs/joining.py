@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from reporting import report
 
-WARM_UP_ITEMS = 200
+WARM_UP_ITEMS = 300  # a wide fan-out has queues of its own
 
 
 def measure(fan_out: Callable[[list[int]], list[int]], count: int) -> None:

@@ -1,3 +1,5 @@
+"""MOP is killed at each point that matters, and at random, and loses no run."""
+
 import contextlib
 import itertools
 import os

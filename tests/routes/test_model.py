@@ -1,3 +1,5 @@
+"""How runs advance and are written, and the mistakes that stop a start."""
+
 import msgpack
 import pytest
 from hypothesis import given

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from ipc import codec
+from mop.engines.lanes import LANES, lane_of
 from mop.engines.sqlite import shapes_on_disk
-from mop.route_model import advance
+from mop.route_model import advance, formats
 from mop.route_model.fan import Fan
 from mop.route_model.hops import EachHop, StepHop
 from mop.route_model.results import Results
@@ -53,3 +54,9 @@ def test_results_that_wait_to_be_deleted_are_not_those_of_the_next_join_of_their
         steps, has_more = steps + 1, shapes_on_disk.delete_some_joined(db)
     assert steps > 3
     assert db.execute("SELECT count(*) FROM results").fetchone() == (1,)
+
+
+@pytest.mark.parametrize(("count", "stored_lane"), [(256, 1), (257, 6)])
+def test_a_stored_part_keeps_the_lane_of_its_fan_outs_width(count, stored_lane):
+    part = formats.read(Run, formats.write(fan_over(count).part("7", 0, b"").run))
+    assert LANES.index(lane_of(part)) == stored_lane
