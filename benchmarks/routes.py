@@ -12,10 +12,7 @@ from benchmarks.trial import Setup, launch
 
 PYTHON = shlex.quote(sys.executable)
 TESTS = Path(__file__).parents[1] / "tests"
-_REDIS = (
-    "redis-server --port 0 --unixsocket redis.sock --unixsocketperm 700 --save '' "
-    "--appendonly yes --appendfsync always"
-)
+_REDIS = "redis-server --port 0 --unixsocket redis.sock --unixsocketperm 700 --save ''"
 
 
 @contextlib.contextmanager
@@ -43,8 +40,8 @@ def timed(workers: str, timer: str) -> list[str]:
 
 
 def celery_workers(program: str, threads: int = 4) -> str:
-    """Threads have twice the rate of solo or prefork."""
-    pool = f"--pool threads --concurrency {threads} --prefetch-multiplier 16"
+    """While tasks wait for confirms, threads have twice the rate of solo or prefork."""
+    pool = f"--pool {'threads' if threads > 1 else 'solo'} --concurrency {threads} --prefetch-multiplier 16"
     alone = "--without-gossip --without-mingle --without-heartbeat"
     worker = f"{PYTHON} -m celery --app {program} worker {pool} {alone} --loglevel warning"
     return f"{worker} --hostname a & {worker} --hostname b"
@@ -55,9 +52,9 @@ def dbos_workers(program: str) -> str:
     return f"{script} prepare; {script} a & {script} b"
 
 
-def with_redis(workers: str) -> str:
-    """A private one, which syncs each write."""
-    return f"{_REDIS} & until [ -S redis.sock ]; do sleep 0.01; done; {workers}"
+def with_redis(workers: str, options: str = "") -> str:
+    """A private one, which by default stores nothing on disk."""
+    return f"{_REDIS} {options} & until [ -S redis.sock ]; do sleep 0.01; done; {workers}"
 
 
 def with_own_queues(command: list[str], folder: Path, url: str) -> list[str]:

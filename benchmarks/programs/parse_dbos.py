@@ -6,6 +6,8 @@ import parsing
 import route_dbos
 from dbos import DBOS, DBOSClient
 
+THREADS = 4
+
 count = DBOS.workflow(name="count")(parsing.count)
 
 
@@ -20,4 +22,4 @@ def job(files: list[str]) -> parsing.Counts:
 
 
 if __name__ == "__main__":
-    route_dbos.main()
+    route_dbos.main(THREADS)

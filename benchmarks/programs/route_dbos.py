@@ -34,14 +34,14 @@ def launch(executor: str) -> None:
     DBOS.launch()
 
 
-def main() -> None:
+def main(threads: int) -> None:
     if sys.argv[1] == "prepare":
         with contextlib.closing(sqlite3.connect("dbos.db")) as db:
             db.execute(
                 "PRAGMA journal_mode = WAL"
             )  # faster than its default, and still synced at each commit
         launch("prepare")
-        DBOS.register_queue("runs", worker_concurrency=THREADS, polling_interval_sec=0.01)
+        DBOS.register_queue("runs", worker_concurrency=threads, polling_interval_sec=0.01)
         DBOS.destroy()
     else:
         launch(sys.argv[1])
@@ -49,4 +49,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(THREADS)

@@ -43,7 +43,7 @@ def ours(folder: Path, url: str) -> list[str]:
 
 
 def celery(threads: int, folder: Path, url: str) -> list[str]:
-    workers = with_redis(celery_workers("chord_celery", threads))
+    workers = with_redis(celery_workers("chord_celery", threads), "--appendonly yes --appendfsync always")
     return with_own_queues(measured(workers, "chord_celery"), folder, url)
 
 

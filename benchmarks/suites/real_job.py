@@ -33,7 +33,7 @@ def ours(folder: Path) -> list[str]:
 
 
 def celery(folder: Path) -> list[str]:
-    return measured(celery_workers("parse_celery"), "parse_celery", redis=True)
+    return measured(celery_workers("parse_celery", threads=1), "parse_celery", redis=True)
 
 
 def dramatiq(folder: Path) -> list[str]:

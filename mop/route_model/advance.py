@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ipc.splicing import Data
 from mop.route_model import branches
 from mop.route_model.hops import FIRST_FORMAT, ChooseHop, ForkHop, Hops, SplitHop, StepHop, WaitHop
-from mop.route_model.run import Change, Run, Status, stamped
+from mop.route_model.run import DONE, FAILED, RUNNING, Change, Run, Status, stamped
 from worker_runtime.route import CHILD_SEPARATOR
 
 DELAY_ID = "(delay)"
@@ -73,15 +73,15 @@ def fail(run: Run, patience: Patience, error: str, traceback: str) -> Change:
     if run.attempt >= patience.attempts:
         return abort(run, error, traceback)
     delay = min(LONGEST_DELAY, patience.backoff * 2 ** min(run.attempt - 1, 64))
-    return Change(replace(run, attempt=run.attempt + 1), Status.RUNNING, (), delay, error, traceback)
+    return Change(replace(run, attempt=run.attempt + 1), RUNNING, (), delay, error, traceback)
 
 
 def abort(run: Run, error: str, traceback: str = "") -> Change:
-    return Change(run, Status.FAILED, (), 0.0, error, traceback)
+    return Change(run, FAILED, (), 0.0, error, traceback)
 
 
 def requeue(run: Run, delay: float) -> Change:
-    return Change(run, Status.RUNNING, (), min(delay, LONGEST_DELAY))
+    return Change(run, RUNNING, (), min(delay, LONGEST_DELAY))
 
 
 def interrupt(run: Run) -> Change:
@@ -100,7 +100,7 @@ def too_many_deaths(run: Run) -> Change | None:
 
 def retry(run: Run) -> Change:
     """Take a failed run up again, from its failed step."""
-    return Change(replace(run, attempt=1, deaths=0), Status.RUNNING)
+    return Change(replace(run, attempt=1, deaths=0), RUNNING)
 
 
 def arrive(run: Run) -> Change:
@@ -120,7 +120,7 @@ def arrive(run: Run) -> Change:
         run = replace(run, hops=taken + run.hops[1:])
     if run.v > FIRST_FORMAT and not run.part:  # what needed it may be behind it now
         run = stamped(run)
-    return Change(run, Status.RUNNING if run.hops else Status.DONE, tuple(children))
+    return Change(run, RUNNING if run.hops else DONE, tuple(children))
 
 
 def _child(run: Run, hop: ForkHop) -> Run:

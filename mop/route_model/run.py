@@ -99,6 +99,10 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+RUNNING, DONE, FAILED = Status.RUNNING, Status.DONE, Status.FAILED
+"""For the path of each step, since an enum is slow to ask."""
+
+
 class Change(NamedTuple):
     """What must be stored, all or nothing.
 

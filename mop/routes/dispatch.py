@@ -14,7 +14,7 @@ from mop.replicas.gathering import Gathering
 from mop.replicas.jobs import Job, Pause
 from mop.replicas.supervisor import Supervisor
 from mop.route_model import advance
-from mop.route_model.run import Change, Status
+from mop.route_model.run import DONE, FAILED, Change
 from mop.routes.offers import Offer
 from mop.routes.rates import Rates
 from mop.routes.step_figures import Figures
@@ -85,8 +85,7 @@ class Dispatch:
         if not steps or not driver.replica.group.policy.enabled:
             return None
         lacking, in_bulk = self._lacking, driver.replica.slots.in_bulk > 0
-        if not ahead or self._round != (driver, self._supervisor.loop.now, in_bulk):
-            self._round = ahead and (driver, self._supervisor.loop.now, in_bulk)
+        if lacking and not (ahead and self._round == (driver, self._supervisor.loop.now, in_bulk)):
             lacking.clear()
         for _ in range(len(steps)):
             job: Job | Pause | None = None
@@ -102,7 +101,8 @@ class Dispatch:
                 elif in_bulk and self._engine.has_waiting(step):
                     # It may not go ahead, and the replica would not be free until the last part.
                     job = Pause()
-                else:
+                elif ahead:
+                    self._round = driver, self._supervisor.loop.now, in_bulk
                     lacking.add(step)
             if job is None and not ahead and self._engine.expects(step):
                 job = Pause()
@@ -124,7 +124,7 @@ class Dispatch:
 
     def announce_ends(self, change: Change, step_id: str | None) -> None:
         for one in (change, *change.children):
-            if one.status is Status.DONE and not (one.run.lone_step or one.run.part):
+            if one.status is DONE and not (one.run.lone_step or one.run.part):
                 self._emit(RunFinished(one.run, step_id if one is change else None))
 
     def _take_at_its_rate(
@@ -204,7 +204,7 @@ class Dispatch:
         figures.waits.add((job.began or delivery.since) - delivery.since + delivery.waited)
         if delivery.cancelled:
             figures.cancelled += 1
-        elif change.status is Status.FAILED:
+        elif change.status is FAILED:
             figures.failed += 1
             failed = PartFailed if before.part else RunFailed
             self._emit(failed(job.driver.origin, change.run, change.error, change.traceback))
@@ -215,7 +215,7 @@ class Dispatch:
         elif change.run.hops is not before.hops:
             figures.succeeded += 1
             self._emit(StepFinished(change.run, before.step_id, before))
-            if change.children or change.status is Status.DONE:
+            if change.children or change.status is DONE:
                 self.announce_ends(change, before.step_id)
         else:
             figures.requeued += 1

@@ -54,7 +54,7 @@ class Routes:
         self._built_steps: dict[str, None] = {}
         """Named by routes that were built in code, so that status counts their queues too."""
         self._offered_by: object = None
-        supervisor.events.subscribe(RunChanged, lambda event: self._waiters.changed(event.change))
+        supervisor.events.subscribe(RunChanged, self._waiters.changed)
         self.dispatch.on_settled_at_a_stop = self._refuse_stranded
         supervisor.on_described.append(lambda group, description: self._review_offers())
         supervisor.on_reconfigured.append(self._review_offers)

@@ -8,7 +8,7 @@ from functools import partial
 
 from ipc import requests
 from mop.core.replica import Replica
-from mop.engines.engine import Record
+from mop.engines.engine import Record, RunChanged
 from mop.logs.secrets import Secrets
 from mop.route_model.hops import BranchHop, Hops, needs_of
 from mop.route_model.run import Change, Status
@@ -105,8 +105,9 @@ class Waiters:
                 waiter, Deadlock(f"run {waiter.request.run_id} is stored, but cannot be waited for: {stuck}")
             )
 
-    def changed(self, change: Change) -> None:
-        for waiter in list(self._by_run.get(change.run.id, ())):
+    def changed(self, event: RunChanged) -> None:
+        change = event.change
+        for waiter in [*self._by_run.get(change.run.id, ())]:
             choices = waiter.open_choices()
             self._tell(waiter, change)
             if choices and change.status is Status.RUNNING and choices - waiter.open_choices():

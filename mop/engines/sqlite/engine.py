@@ -42,7 +42,7 @@ from mop.loop.loop import Loop
 from mop.route_model import advance
 from mop.route_model.cancellation import Cancellation
 from mop.route_model.hops import WaitHop
-from mop.route_model.run import Change, Run, Status, stand_in
+from mop.route_model.run import FAILED, RUNNING, Change, Run, stand_in
 from mop.state.database import Database
 from mop.state.large_values import LargeValues
 from worker_runtime.errors import Invalid
@@ -253,7 +253,7 @@ class SqliteEngine:
         steps = set()
         for change, queued in written:
             run = change.run
-            if queued or (change.status is Status.RUNNING and _waits_at_its_step(run)):
+            if queued or (change.status is RUNNING and _waits_at_its_step(run)):
                 self._waiting[step := run.step] += 1
                 if queued:
                     steps.add(step)
@@ -263,7 +263,7 @@ class SqliteEngine:
                 elif not run.is_at_a_shape:  # it could not be read, and was queued as it is
                     self._head_of(run).behind = True
                     steps.add(step)
-            elif change.status is Status.FAILED and not run.part:
+            elif change.status is FAILED and not run.part:
                 self._failed[run.step] += 1
             if not run.part:
                 self._events.emit(RunChanged(change))
@@ -276,7 +276,7 @@ class SqliteEngine:
         self._waiting[before.step] -= type(before.hops[0]) is WaitHop
         self._failed.update(dict(tolerated))
         self._events.emit(
-            given_up(change) if change.status is Status.FAILED else ShapePassed(change, before.step_id)
+            given_up(change) if change.status is FAILED else ShapePassed(change, before.step_id)
         )
 
     # Its own

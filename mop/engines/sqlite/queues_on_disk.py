@@ -13,7 +13,7 @@ from mop.engines.storage import known_ids, runs
 from mop.engines.storage.runs import LANE_BITS, LANE_NUMBERS, Queued, Stored, listed
 from mop.route_model import advance, formats
 from mop.route_model.cancellation import Cancellation
-from mop.route_model.run import Change, Run, Status
+from mop.route_model.run import DONE, RUNNING, Change, Run
 from mop.state.database import Sql
 from mop.state.room import Room
 from worker_runtime.errors import Invalid
@@ -128,9 +128,9 @@ class QueuesOnDisk:
         written: Written = []
         self.arrivals.mark(next(self._positions))
         changes = changes + [(next(self._rows), child) for _, change in changes for child in change.children]
-        ended = [one for one in changes if one[1].run.part and one[1].status is not Status.RUNNING]
+        ended = [one for one in changes if one[1].run.part and one[1].status is not RUNNING]
         if ended:
-            done = {row for row, change in ended if change.status is Status.DONE}
+            done = {row for row, change in ended if change.status is DONE}
             db.execute(f"DELETE FROM runs WHERE row IN {listed(done)}")
             self.shapes_changed |= shapes_on_disk.note_ends(db, [change for _, change in ended])
             changes = [one for one in changes if one[0] not in done]
@@ -149,10 +149,10 @@ class QueuesOnDisk:
 
     def _in_statements(self, changes: Iterable[tuple[int, Change]]) -> Iterator[list[runs.Row]]:
         rows: list[runs.Row] = []
-        size, running = 0, Status.RUNNING
+        size = 0
         for row, change in changes:
             run, place = change.run, None
-            if change.status is running and not (change.delay or run.is_at_a_shape):
+            if change.status is RUNNING and not (change.delay or run.is_at_a_shape):
                 place = next(self._positions)
                 if run.priority or run.part:
                     place |= LANE_NUMBERS[lane_of(run)] << LANE_BITS
@@ -174,4 +174,4 @@ class QueuesOnDisk:
 
 
 def _arrives(change: Change) -> bool:
-    return change.status is Status.RUNNING and change.run.is_at_a_shape
+    return change.status is RUNNING and change.run.is_at_a_shape

@@ -16,7 +16,7 @@ from mop.engines.storage import runs
 from mop.engines.storage.runs import HELD, listed
 from mop.route_model.fan import MOST_OPEN_PARTS
 from mop.route_model.hops import Hop, WaitHop
-from mop.route_model.run import Change, Run, Status
+from mop.route_model.run import DONE, Change, Run
 from mop.state.database import Sql
 
 _NEEDS_THE_ENGINE = (
@@ -61,9 +61,7 @@ def note_ends(db: Sql, parts: list[Change]) -> bool:
         assert part.run.part
         by_join[part.run.part.join].append(part)
     for join, ended in by_join.items():
-        results = [
-            (run.part.index, run.payload) for run, status, *_ in ended if run.part and status is Status.DONE
-        ]
+        results = [(run.part.index, run.payload) for run, status, *_ in ended if run.part and status is DONE]
         size = _add_results(db, int(join), results)
         counts = "ended = ended + ?, failed = failed + ?, size = size + ?"
         db.execute(

@@ -8,6 +8,7 @@ as `parent`, and has the status `held` from its failure until that join has ende
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ipc import codec
@@ -15,7 +16,7 @@ from ipc.large import reference_in
 from mop.engines.engine import Record
 from mop.engines.lanes import LANES, lane_of
 from mop.route_model import formats
-from mop.route_model.run import Change, Part, Run, Status, owner_of, stand_in
+from mop.route_model.run import FAILED, RUNNING, Change, Part, Run, Status, owner_of, stand_in
 from mop.state.database import Sql
 from worker_runtime.route import CHILD_SEPARATOR
 
@@ -35,10 +36,10 @@ HELD = "held"
 LANE_BITS = 56
 """A position begins with the number of its lane, so that one index serves them all."""
 LANE_NUMBERS = {lane: number for number, lane in enumerate(LANES)}
-_NAMES, _RUNNING = {status: str(status) for status in Status}, Status.RUNNING  # an enum is slow to ask
+_NAMES = {status: str(status) for status in Status}
 
 
-class Queued(NamedTuple):
+class Queued(Struct, frozen=True, gc=False):
     row: int
     position: int
     size: int
@@ -69,7 +70,7 @@ def _values(
         run.step or None,
         position,
         now + delay if delay else None,
-        None if status is _RUNNING else now,
+        None if status is RUNNING else now,
         error,
         traceback,
         message,
@@ -96,7 +97,7 @@ def update(db: Sql, changes: Sequence[Row], now: float, *, hold_parts: bool = Fa
     for start in range(0, len(changes), _IDS_AT_ONCE):
         some, values = changes[start : start + _IDS_AT_ONCE], list[Any]()
         for row, change, message, position in some:
-            is_held = hold_parts and change.run.part is not None and change.status is Status.FAILED
+            is_held = hold_parts and change.run.part is not None and change.status is FAILED
             values += (row or None, change.run.id)
             values += _values(change, message, position, now, is_held)
         marks = ", ".join([f"(?, ?, {_MARKS})"] * len(some))
@@ -141,10 +142,10 @@ def read_run(run_id: str, step: str | None, message: bytes) -> tuple[Run, str]:
 
 def record(status: str, ended: float | None, error: str, traceback: str, *stored: Any) -> Record:
     run, why = read_run(*stored)
-    if why and status != Status.RUNNING:
-        return Record(Change(run, Status.FAILED, error=why), ended)
+    if why and status != RUNNING:
+        return Record(Change(run, FAILED, error=why), ended)
     return Record(
-        Change(run, Status.FAILED if status == HELD else Status(status), error=error, traceback=traceback),
+        Change(run, FAILED if status == HELD else Status(status), error=error, traceback=traceback),
         ended,
         is_held=status == HELD,
     )

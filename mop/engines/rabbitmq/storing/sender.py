@@ -17,7 +17,7 @@ from mop.engines.rabbitmq.storing.started_runs import StartedRuns
 from mop.route_model import advance, fan, join
 from mop.route_model.formats import Failure, Outcome
 from mop.route_model.hops import WaitHop
-from mop.route_model.run import Change, Run, Status
+from mop.route_model.run import DONE, FAILED, RUNNING, Change, Run, Status
 
 _LONGEST_BRIEF_ERROR = 300
 
@@ -67,7 +67,7 @@ class Sender:
 
     def place(self, group: PublishGroup, change: Change, before: Run, placed: Placed) -> None:
         """If the broker will not carry it, the run fails as it was `before`."""
-        if change.status is Status.FAILED and not join.reports_to_a_join(change.run):
+        if change.status is FAILED and not join.reports_to_a_join(change.run):
             self.store_failure(group.session, failure_of(change, time.time()), partial(placed, change))
         else:
             self.enqueue(group, change, partial(self._answered, group.session, change, before, placed))
@@ -97,7 +97,7 @@ class Sender:
             then = partial(told, change)
             if refusal is None:
                 then()
-            elif refusal.lasting and change.status is not Status.DONE:
+            elif refusal.lasting and change.status is not DONE:
                 self._outbox.send(session, queue, _brief(outcome), then)
             elif refusal.lasting and before:
                 self._fail(session, before, refusal.why, lambda failure: self.tell(session, failure, told))
@@ -116,7 +116,7 @@ class Sender:
     def _address(self, change: Change) -> tuple[Queue, object] | None:
         """Where it goes on, and as what."""
         run, queues = change.run, self._queues
-        if change.status is not Status.RUNNING:
+        if change.status is not RUNNING:
             has_ended = change.status is not Status.CANCELLED and join.reports_to_a_join(run)
             return (queues.ledger, join.ending(change)) if has_ended else None
         if not run.is_at_a_shape:

@@ -20,14 +20,14 @@ from mop.route_model import advance, formats
 from mop.route_model.cancellation import Cancellation, Cancellations, is_of_the_route
 from mop.route_model.formats import Failure
 from mop.route_model.hops import Hop
-from mop.route_model.run import Change, Run, Status
+from mop.route_model.run import DONE, FAILED, RUNNING, Change, Run, Status
 from mop.state.database import Database, Sql
 from worker_runtime.errors import Invalid
 
 _BUSY_FOR = 0.001
 _POSITIONS_KEPT, _MOST_LOOKED_UP = 10_000, 500
 _NO_PAYLOAD, _UNKNOWN = codec.encode(None), (0, "")
-_FINAL, _WITHOUT_PAYLOAD = (Status.DONE, Status.CANCELLED), (Status.RUNNING, Status.CANCELLED)
+_FINAL, _WITHOUT_PAYLOAD = (DONE, Status.CANCELLED), (RUNNING, Status.CANCELLED)
 
 
 def change_size(change: Change) -> int:
@@ -99,7 +99,7 @@ class StartedRuns:
             self._positions[change.run.id] = change.run.hops
 
     def record(self, change: Change, done: Callable[[], object]) -> None:
-        if change.status is not Status.RUNNING:
+        if change.status is not RUNNING:
             self._positions.pop(change.run.id, None)
         self._news.add(
             (change, done), more_coming=self._loop.now < self._busy_until, size=change_size(change)
@@ -181,7 +181,7 @@ class StartedRuns:
         return list(map(self._located, await listing.look_up(self._database, run_ids)))
 
     def _located(self, record: Record) -> Record:
-        if record.change.status is not Status.RUNNING:
+        if record.change.status is not RUNNING:
             return record
         if hops := self._positions.get(record.change.run.id):
             return Record(record.change._replace(run=replace(record.change.run, hops=hops)))
@@ -193,7 +193,7 @@ class StartedRuns:
                 if runs.read_run(*stored[2:])[1]:  # its stand-in must not be sent in its place
                     return None
                 record = runs.get(db, stored.id)
-                if record and record.change.status is Status.FAILED and (record.time or 0) <= before:
+                if record and record.change.status is FAILED and (record.time or 0) <= before:
                     return failures.failure_of(record.change, record.time or 0)
             return None
 

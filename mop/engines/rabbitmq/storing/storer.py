@@ -16,7 +16,7 @@ from mop.events.stream import EventStream
 from mop.loop.tasks import Future, gather, result_of
 from mop.route_model.formats import Unreadable
 from mop.route_model.join import reports_to_a_join
-from mop.route_model.run import Change, Run, Status
+from mop.route_model.run import FAILED, RUNNING, Change, Run
 
 
 class Storer:
@@ -39,7 +39,7 @@ class Storer:
         """From a shape."""
 
         def tell(is_as_it_was: bool) -> None:
-            if is_as_it_was and change.status is Status.FAILED:
+            if is_as_it_was and change.status is FAILED:
                 self._events.emit(given_up(change))
             elif is_as_it_was:
                 self._events.emit(ShapePassed(change, before.step_id))
@@ -87,7 +87,7 @@ class _Storing(Struct):
 
     def _tell(self, stored: Change, told: Placed) -> None:
         before = self.before if stored.run.id == self.before.id else None
-        is_news = stored.status is not Status.RUNNING or (before and self._releases_its_caller())
+        is_news = stored.status is not RUNNING or (before and self._releases_its_caller())
         if is_news and not reports_to_a_join(stored.run):
             self.sender.tell(self.group.session, stored, told, before)
         else:
@@ -97,7 +97,7 @@ class _Storing(Struct):
         self.done(stored is self.change)
         if stored is not self.change:
             self.events.emit(given_up(stored))
-        elif stored.status is Status.RUNNING and not (self.before.part or self._releases_its_caller()):
+        elif stored.status is RUNNING and not (self.before.part or self._releases_its_caller()):
             self.events.emit(RunChanged(stored))
 
     def _releases_its_caller(self) -> bool:
