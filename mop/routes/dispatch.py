@@ -14,7 +14,7 @@ from mop.replicas.gathering import Gathering
 from mop.replicas.jobs import Job, Pause
 from mop.replicas.supervisor import Supervisor
 from mop.route_model import advance
-from mop.route_model.run import Change, Status
+from mop.route_model.run import DONE, FAILED, Change
 from mop.routes.offers import Offer
 from mop.routes.rates import Rates
 from mop.routes.step_figures import Figures
@@ -40,6 +40,9 @@ class Dispatch:
         self._steps: dict[str, deque[str]] = {}
         self._in_flight: dict[Delivery, StepJob] = {}
         self._storing_at_a_stop: set[Delivery] = set()
+        self._lacking: set[str] = set()
+        """The steps that had nothing to send ahead, which is true only for one `_round` of one replica."""
+        self._round: object = None
         self._gathering = Gathering(supervisor)
         self._rates = Rates(supervisor)
         self.on_settled_at_a_stop: Callable[[], None] = lambda: None
@@ -81,9 +84,12 @@ class Dispatch:
         steps = self._steps.get(driver.name)
         if not steps or not driver.replica.group.policy.enabled:
             return None
+        lacking, in_bulk = self._lacking, driver.replica.slots.in_bulk > 0
+        if lacking and not (ahead and self._round == (driver, self._supervisor.loop.now, in_bulk)):
+            lacking.clear()
         for _ in range(len(steps)):
             job: Job | Pause | None = None
-            if offered := driver.steps.get(step := steps[0]):
+            if (step := steps[0]) not in lacking and (offered := driver.steps.get(step)):
                 if (offer := self.offers[step]).spacing:
                     job = self._take_at_its_rate(driver, offered, offer)
                 elif offered.manner.batch or offered.manner.concurrency or driver.replica.slots.overlapping:
@@ -92,9 +98,12 @@ class Dispatch:
                     job = self._in_flight[delivery] = StepJob(self, driver, step, offered.method, delivery)
                     if delivery.run.part:
                         job.in_bulk = may_go_in_bulk(offer.timeout)
-                elif driver.replica.slots.in_bulk and self._engine.has_waiting(step):
+                elif in_bulk and self._engine.has_waiting(step):
                     # It may not go ahead, and the replica would not be free until the last part.
                     job = Pause()
+                elif ahead:
+                    self._round = driver, self._supervisor.loop.now, in_bulk
+                    lacking.add(step)
             if job is None and not ahead and self._engine.expects(step):
                 job = Pause()
             if type(job) is not Pause:
@@ -115,7 +124,7 @@ class Dispatch:
 
     def announce_ends(self, change: Change, step_id: str | None) -> None:
         for one in (change, *change.children):
-            if one.status is Status.DONE and not (one.run.lone_step or one.run.part):
+            if one.status is DONE and not (one.run.lone_step or one.run.part):
                 self._emit(RunFinished(one.run, step_id if one is change else None))
 
     def _take_at_its_rate(
@@ -174,6 +183,7 @@ class Dispatch:
     def give_back(self, job: StepJob) -> None:
         if self._in_flight.pop(job.delivery, None):
             self._engine.give_back(job.delivery)
+            self._lacking.discard(job.step)
             if self._supervisor.application.draining:
                 self._supervisor.loop.soon(self.on_settled_at_a_stop)
 
@@ -194,7 +204,7 @@ class Dispatch:
         figures.waits.add((job.began or delivery.since) - delivery.since + delivery.waited)
         if delivery.cancelled:
             figures.cancelled += 1
-        elif change.status is Status.FAILED:
+        elif change.status is FAILED:
             figures.failed += 1
             failed = PartFailed if before.part else RunFailed
             self._emit(failed(job.driver.origin, change.run, change.error, change.traceback))
@@ -205,7 +215,7 @@ class Dispatch:
         elif change.run.hops is not before.hops:
             figures.succeeded += 1
             self._emit(StepFinished(change.run, before.step_id, before))
-            if change.children or change.status is Status.DONE:
+            if change.children or change.status is DONE:
                 self.announce_ends(change, before.step_id)
         else:
             figures.requeued += 1
@@ -213,6 +223,7 @@ class Dispatch:
     # Events
 
     def _wake(self, event: StepReady) -> None:
+        self._lacking.discard(event.step)
         if offer := self.offers.get(event.step):
             self._supervisor.wake(offer.worker)
 

@@ -5,17 +5,18 @@ failed or cancelled. A running row with neither is at a shape, or in the broker.
 as `parent`, and has the status `held` from its failure until that join has ended.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ipc import codec
 from ipc.large import reference_in
 from mop.engines.engine import Record
-from mop.engines.lanes import Lane, lane_of
+from mop.engines.lanes import LANES, lane_of
 from mop.route_model import formats
-from mop.route_model.run import Change, Part, Run, Status, owner_of, stand_in
+from mop.route_model.run import FAILED, RUNNING, Change, Part, Run, Status, owner_of, stand_in
 from mop.state.database import Sql
 from worker_runtime.route import CHILD_SEPARATOR
 
@@ -34,12 +35,11 @@ IS_BELOW = f"""id > {_FIRST_CHILD} AND id < {_FIRST_CHILD} || char(0x10ffff)
 HELD = "held"
 LANE_BITS = 56
 """A position begins with the number of its lane, so that one index serves them all."""
-LANES = [Lane(priority, of_parts) for priority in (0, 1, -1) for of_parts in (False, True)]
 LANE_NUMBERS = {lane: number for number, lane in enumerate(LANES)}
-_NAMES, _RUNNING = {status: str(status) for status in Status}, Status.RUNNING  # an enum is slow to ask
+_NAMES = {status: str(status) for status in Status}
 
 
-class Queued(NamedTuple):
+class Queued(Struct, frozen=True, gc=False):
     row: int
     position: int
     size: int
@@ -54,7 +54,7 @@ class Stored(NamedTuple):
 
 
 Row = tuple[int, Change, bytes, int | None]
-"""Its number, the change, the message and the position."""
+"""Its number, or 0 for the next that is free; the change; the message; and the position."""
 
 
 def _if_large(value: bytes) -> bytes | None:
@@ -70,7 +70,7 @@ def _values(
         run.step or None,
         position,
         now + delay if delay else None,
-        None if status is _RUNNING else now,
+        None if status is RUNNING else now,
         error,
         traceback,
         message,
@@ -92,20 +92,15 @@ def listed(rows: Iterable[int]) -> str:
     return f"({', '.join(map(str, rows))})"
 
 
-def insert(db: Sql, change: Change, message: bytes, position: int | None, now: float) -> int:
-    query = f"INSERT INTO runs (id, {_COLUMNS}) VALUES (?, {_MARKS})"
-    return db.execute(query, (change.run.id, *_values(change, message, position, now))).lastrowid or 0
-
-
-def update(db: Sql, changes: list[Row], now: float, *, hold_parts: bool = False) -> None:
-    """A row that is not there is added. One statement, as each waits for the GIL anew."""
-    marks = ", ".join([f"(?, ?, {_MARKS})"] * len(changes))
-    values: list[Any] = []
-    for row, change, message, position in changes:
-        is_held = hold_parts and change.run.part is not None and change.status is Status.FAILED
-        values += (row, change.run.id)
-        values += _values(change, message, position, now, is_held)
-    if changes:
+def update(db: Sql, changes: Sequence[Row], now: float, *, hold_parts: bool = False) -> None:
+    """A row that is not there is added. Many to a statement, as each waits for the GIL anew."""
+    for start in range(0, len(changes), _IDS_AT_ONCE):
+        some, values = changes[start : start + _IDS_AT_ONCE], list[Any]()
+        for row, change, message, position in some:
+            is_held = hold_parts and change.run.part is not None and change.status is FAILED
+            values += (row or None, change.run.id)
+            values += _values(change, message, position, now, is_held)
+        marks = ", ".join([f"(?, ?, {_MARKS})"] * len(some))
         upsert = f"ON CONFLICT (row) DO UPDATE SET {_NEW_VALUES}"
         db.execute(f"INSERT INTO runs (row, id, {_COLUMNS}) VALUES {marks} {upsert}", values)
 
@@ -122,11 +117,10 @@ def rewrite(db: Sql, row: int, run: Run) -> None:
     )
 
 
-def find(db: Sql, run_id: str) -> tuple[int, str] | None:
-    """The row and its status. An id is used again only after its run was pruned, but its child may remain."""
-    query = "SELECT row, status FROM runs WHERE id = ? ORDER BY row DESC LIMIT 1"
-    found: tuple[int, str] | None = db.execute(query, (run_id,)).fetchone()
-    return found
+def latest_rows(db: Sql, run_ids: list[str]) -> dict[str, tuple[int, str]]:
+    """Each with its status. An id is used again only after its run was pruned, but its child may remain."""
+    found = sorted(for_ids(db, "SELECT row, id, status FROM runs WHERE id IN ({ids})", run_ids))
+    return {run_id: (row, status) for row, run_id, status in found}
 
 
 def messages_by_id(db: Sql, run_ids: list[str]) -> Iterator[tuple[str, bytes]]:
@@ -148,10 +142,10 @@ def read_run(run_id: str, step: str | None, message: bytes) -> tuple[Run, str]:
 
 def record(status: str, ended: float | None, error: str, traceback: str, *stored: Any) -> Record:
     run, why = read_run(*stored)
-    if why and status != Status.RUNNING:
-        return Record(Change(run, Status.FAILED, error=why), ended)
+    if why and status != RUNNING:
+        return Record(Change(run, FAILED, error=why), ended)
     return Record(
-        Change(run, Status.FAILED if status == HELD else Status(status), error=error, traceback=traceback),
+        Change(run, FAILED if status == HELD else Status(status), error=error, traceback=traceback),
         ended,
         is_held=status == HELD,
     )
