@@ -18,6 +18,8 @@ MOST_IN_BULK, MOST_SECONDS_IN_BULK, LONGEST_WAIT_IN_BULK = 64, 0.03, 0.05
 SHORTEST_NAP, LONGEST_NAP = 0.002, 0.015
 SHORTEST_TIMEOUT_IN_BULK = 1.0
 """A call's clock starts when the reply before it is read, so a nap adds to its timeout."""
+_WEIGHT_OF_THE_LATEST, _LONGEST_COUNTED = 1 / 8, 0.1
+"""Of the mean time of calls in bulk, and of how far they are from it."""
 MOST_OVERLAPPING, MOST_BYTES_OVERLAPPING = 4096, 256 * 1024 * 1024
 
 
@@ -42,7 +44,7 @@ class Slots:
         self.in_bulk = 0
         """How many of the calls are."""
         self._paces: dict[object, float] = {}
-        self._seconds, self._bytes = 0.0, 0
+        self._seconds, self._spread, self._bytes = 0.0, 0.0, 0
 
     @property
     def running(self) -> Iterable[Call]:
@@ -95,7 +97,11 @@ class Slots:
     @property
     def nap_until(self) -> float:
         """Until then the replies can stay unread, with half of the work still to do. It may be past."""
-        if self.in_bulk < max(2, len(self.calls)) or (nap := self._seconds / 2) < SHORTEST_NAP:
+        if self.in_bulk < max(2, len(self.calls)) or self._seconds < 2 * SHORTEST_NAP:
+            return 0.0
+        # Calls that differ much may all turn out to be short, and the process would wait for more.
+        mean = self._seconds / self.in_bulk
+        if (nap := self._seconds / 2 * mean / (mean + self._spread)) < SHORTEST_NAP:
             return 0.0
         return min(self.calls[0].began + min(nap, LONGEST_NAP), self.calls[1].sent + LONGEST_WAIT_IN_BULK)
 
@@ -120,7 +126,13 @@ class Slots:
     def end_first(self, now: float, seconds: float | None = None) -> Call:
         """`seconds` is how long the process itself says that it took."""
         call = self._leave(self.calls.popleft())
-        if seconds is not None and call.pace_key is not None:
+        if seconds is not None and call.in_bulk:
+            mean = self._paces.get(call.pace_key, seconds)
+            mean = mean if mean < _LONGEST_COUNTED else _LONGEST_COUNTED
+            off = (seconds if seconds < _LONGEST_COUNTED else _LONGEST_COUNTED) - mean
+            self._paces[call.pace_key] = mean + off * _WEIGHT_OF_THE_LATEST
+            self._spread += (abs(off) - self._spread) * _WEIGHT_OF_THE_LATEST
+        elif seconds is not None and call.pace_key is not None:
             # One slow call counts at once, and is forgotten over the next few.
             earlier = self._paces.get(call.pace_key, 0.0) / 2
             self._paces[call.pace_key] = seconds if seconds > earlier else earlier

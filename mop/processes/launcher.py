@@ -22,7 +22,7 @@ from mop.processes.release import Release
 from mop.state.finding import variables_to_find
 from mop.state.folder import StateFolder
 
-_DESCRIPTORS_PER_REPLICA, _DESCRIPTORS_BESIDES = 9, 64
+_DESCRIPTORS_PER_REPLICA, _DESCRIPTORS_BESIDES = 10, 64
 
 
 def raise_descriptor_limit() -> int:
