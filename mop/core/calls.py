@@ -18,6 +18,10 @@ class Kind(Enum):
     """A request that has failed before."""
 
 
+HOOK, CYCLE, REQUEST = Kind.HOOK, Kind.CYCLE, Kind.REQUEST
+"""For what every call passes through, since an enum's members are slow to look up."""
+
+
 class Call:
     __slots__ = (
         "began",
@@ -39,7 +43,7 @@ class Call:
         self, label: str, timeout: float | None = None, kind: Kind = Kind.HOOK, *, began: float = 0.0
     ) -> None:
         self.label, self.timeout, self.kind, self.began = label, timeout, kind, began
-        self.declared = kind is not Kind.HOOK
+        self.declared = kind is not HOOK
         """The timeout is the user's own, so a planned replacement waits for it."""
         self.pace_key: object = None
         """The same for calls that are likely to take as long as each other. With none, it goes alone."""

@@ -48,10 +48,11 @@ class Health:
             self.failures, self.detail = 0, ""
         self.silent_since, self.busy, self._missed = None, False, False
 
-    def call_ended(self, now: float) -> None:
-        """That is a sign of life, and the chance to get a verdict that the side thread could not give."""
-        if self.silent_since is not None or self._verdict_owed:
+    def call_ended(self, now: float) -> bool:
+        """That is a sign of life. Returns whether to ask for a verdict that the side thread did not give."""
+        if is_due := self.silent_since is not None or self._verdict_owed:
             self.silent_since, self._verdict_owed = now, False
+        return is_due
 
     def judge_silence(self, now: float, *, computing: bool, timed_call: bool, busy_timeout: float) -> None:
         assert self.silent_since is not None

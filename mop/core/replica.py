@@ -1,4 +1,4 @@
-"""One replica's life, across all the processes that serve it in turn.
+"""What a replica's processes go through, one after another.
 
 A process goes IMPORTING, IMPORTED, INITIALIZING, STARTING, RUNNING, and from any of those to STOPPING. Once
 nothing of it is left, the replica is DOWN, waits in BACKOFF, or launches the next at once.
@@ -6,18 +6,15 @@ nothing of it is left, the replica is DOWN, waits in BACKOFF, or launches the ne
 
 from __future__ import annotations
 
-import math
-from enum import Enum, auto
-
-from ipc.states import ReplicaState
 from mop.core import endings, limits
 from mop.core.backoff import Backoff
-from mop.core.calls import Call, Kind, Losses
+from mop.core.calls import CYCLE, Call, Kind, Losses
 from mop.core.effects import Cause, Do, Effect, Reason
 from mop.core.group import Group, Surroundings
 from mop.core.health import Health
-from mop.core.policy import Policy
 from mop.core.slots import Slots
+from mop.core.standing import RUNNING, Standing
+from mop.core.standing import Phase as Phase
 from worker_runtime.units import SHARE_BEFORE_DESCENDANTS, format_duration
 
 WAIT_AFTER_KILL = 5.0
@@ -25,46 +22,17 @@ WAIT_AFTER_KILL = 5.0
 WAIT_AFTER_SIGNAL = 0.25
 
 
-class Phase(Enum):
-    DOWN = auto()
-    BACKOFF = auto()
-    IMPORTING = auto()
-    IMPORTED = auto()
-    INITIALIZING = auto()
-    STARTING = auto()
-    RUNNING = auto()
-    STOPPING = auto()
-
-
 _START_HOOKS = {Phase.IMPORTING: "import", Phase.INITIALIZING: "initialize", Phase.STARTING: "start"}
 
 
-class Replica:
+class Replica(Standing):
     def __init__(self, group: Group, index: int, surroundings: Surroundings) -> None:
-        self.group, self.index = group, index
-        self._around = surroundings
-        self.phase = Phase.DOWN
-        self.wanted = True
-        self.asleep = False
-        """It is wanted, but needs no process until work comes."""
-        self.ending: endings.Ending | None = None
-        """How it came to be unwanted, if no one stopped it."""
-        self.ever_started = False
-        self.slept = False
-        """Until it has started again. Others count on it, so even a stop lets it start, before its turn."""
+        super().__init__(group, index, surroundings)
         self._start_seconds = 0.0
-        self._on_request = True
-        """A start that was asked for may fail for ever without ending the application."""
-        self.requested_at, self.failure_since_request = -math.inf, ""
         self.next_cycle: float | None = None
         self._again = False
-        self.cause: Cause | None = None
-        """Why it is being replaced, until its replacement has started."""
-        self._backoff = Backoff(surroundings.random)
-        self.losses, self.last_own_failure = Losses(), ""
         self._deadline: float | None = None
-        self._delay = 0.0
-        self.feed_pending = False
+        self.feed_pending, self._feed = False, Effect(Do.FEED, self)
         self._new_process()
 
     def _new_process(self) -> None:
@@ -84,12 +52,8 @@ class Replica:
     # What others may ask
 
     @property
-    def policy(self) -> Policy:
-        return self.group.policy
-
-    @property
     def free(self) -> bool:
-        return not self.calls and self.phase is Phase.RUNNING and not self._signalled
+        return not self.calls and self.phase is RUNNING and not self._signalled
 
     @property
     def call(self) -> Call | None:
@@ -103,73 +67,14 @@ class Replica:
         if self._check_due and not self.slots.overlapping:
             return False
         most = None if self.group.policy.has_do_work else self.group.policy.max_cycles
-        return self.phase is Phase.RUNNING and (most is None or self._cycles + len(self.calls) < most)
+        return self.phase is RUNNING and (most is None or self._cycles + len(self.calls) < most)
 
     @property
     def may_cycle(self) -> bool:
-        return (self.policy.scheduled or self._again) and not self._around.draining
-
-    @property
-    def in_service(self) -> bool:
-        """No one has stopped it, though it may have ended."""
-        return self.wanted or self.ending is not None
-
-    @property
-    def is_under_way(self) -> bool:
-        """Whoever started it has yet to learn the outcome."""
-        if self.ending:
-            return self.phase is not Phase.DOWN
-        return self.wanted and not self.asleep and (self.phase is not Phase.RUNNING or self.policy.is_job)
-
-    @property
-    def awaited(self) -> bool:
-        """MOP exits when it ends."""
-        return self._around.exit_with == self.group.name
-
-    @property
-    def cycle_timeout(self) -> float | None:
-        policy = self.group.policy
-        return policy.work_timeout or (policy.start_timeout if policy.once and not self.awaited else None)
-
-    @property
-    def state(self) -> ReplicaState:
-        if self.ending and self.phase is Phase.DOWN:
-            return "failed" if self.ending.status else "completed"
-        if self.phase is Phase.RUNNING:
-            return "disabled" if not self.policy.enabled else "busy" if self.health.busy else "running"
-        names: dict[Phase, ReplicaState] = {
-            Phase.DOWN: "stopped",
-            Phase.BACKOFF: "backoff",
-            Phase.STOPPING: "stopping",
-        }
-        return names.get(self.phase, "starting")
-
-    @property
-    def may_serve_later(self) -> bool:
-        """It is running, or is expected to."""
-        return self.wanted and (self.phase is Phase.RUNNING or self._may_start)
-
-    @property
-    def _may_start(self) -> bool:
-        return self.slept or not self._around.draining
+        return (self.group.policy.scheduled or self._again) and not self._around.draining
 
     def cycle_due(self, now: float) -> bool:
         return self.next_cycle is not None and self.next_cycle <= now and self.may_cycle
-
-    def crash_looping(self, now: float) -> bool:
-        return self._backoff.crash_looping(now)
-
-    def well(self, now: float) -> bool:
-        if self.ending:
-            return not self.ending.status
-        if not self.wanted and not self._around.draining:
-            return True
-        if self.phase is Phase.RUNNING:
-            return not (self.health.failures or self.crash_looping(now) or self.losses.of_cycles)
-        if self.cause is None:  # it is asleep, or starting for a worker that follows its work or runs again
-            comes_and_goes = self.group.follows_work or self.policy.is_job
-            return comes_and_goes and self.group.replicas[0].ever_started and self.wanted
-        return self.cause.planned and not self.crash_looping(now)
 
     def next_deadline(self) -> float | None:
         if self.free and self.may_cycle:
@@ -228,7 +133,7 @@ class Replica:
 
     def send(self, now: float, call: Call) -> None:
         """It must be `free`, or have room."""
-        if call.kind is Kind.CYCLE:
+        if call.kind is CYCLE:
             self.next_cycle = None
         self.slots.add(call, now)
         if call.timeout is not None and (len(self.calls) == 1 or call.overlap):
@@ -262,12 +167,12 @@ class Replica:
 
     def template_failed(self, now: float, cause: Cause) -> None:
         if self.phase is Phase.IMPORTING:
-            self._fail(now, cause)
+            self._end_process(now, cause)
 
     def hook_failed(self, now: float, error: str, traceback: str) -> None:
         hook = self.slots.end_first(now)
         if self.phase in _START_HOOKS:
-            self._fail(now, Cause(Reason.EXITED, f"{hook.label} failed: {error}", traceback))
+            self._end_process(now, Cause(Reason.EXITED, f"{hook.label} failed: {error}", traceback))
         else:
             self._continue(now)
 
@@ -281,17 +186,17 @@ class Replica:
             self.next_cycle = now if again else now + self.policy.interval
 
     def call_ended(self, now: float, memory: int = 0, seconds: float | None = None) -> None:
-        call = self.slots.end_first(now, seconds)
-        self._cycles += call.kind is Kind.CYCLE or not self.group.policy.has_do_work
-        if self.phase is Phase.RUNNING and not self._signalled:
+        call, calls, policy = self.slots.end_first(now, seconds), self.calls, self.group.policy
+        self._cycles += call.kind is CYCLE or not policy.has_do_work
+        if self.phase is RUNNING and not self._signalled:
             if self._verdict:
-                self._fail(now, self._verdict, call)
+                self._end_process(now, self._verdict, call)
                 return
-            timeout = self.calls[0].timeout if self.calls else None
-            self._arm(None if timeout is None else now + timeout)
-            self.health.call_ended(now)
-            self._check_due = self.health.silent_since is not None
-            if self._recycle(now, memory):
+            self._deadline = None
+            if calls and (timeout := calls[0].timeout) is not None:
+                self._arm(now + timeout)
+            self._check_due = self.health.call_ended(now)
+            if (memory or policy.max_cycles) and self._recycle(now, memory):
                 return
         self._after_a_call(now)
 
@@ -299,9 +204,8 @@ class Replica:
         """The deadline is left as it is. Should it come too early, the next is looked for then."""
         self.slots.end_overlapping(call)
         self._cycles += not self.policy.has_do_work
-        if self.phase is Phase.RUNNING and (exited or not self._signalled):
-            self.health.call_ended(now)
-            self._check_due = self.health.silent_since is not None
+        if self.phase is RUNNING and (exited or not self._signalled):
+            self._check_due = self.health.call_ended(now)
             if cause := exited or self._wear(memory):
                 self._leave_once_drained(cause, call)
             if not self.calls:
@@ -321,13 +225,13 @@ class Replica:
         """Once, however often this is called before the next `FEED` is carried out."""
         if not self.feed_pending:
             self.feed_pending = True
-            self._do(Do.FEED)
+            self._around.emit(self._feed)
 
     def call_exited(self, now: float, cause: Cause) -> None:
         """In place of `call_ended`, for a call that has raised SystemExit."""
         call = self.slots.end_first(now)
-        if self.phase is Phase.RUNNING:
-            self._fail(now, cause, call)
+        if self.phase is RUNNING:
+            self._end_process(now, cause, call)
         else:
             self._continue(now)
 
@@ -340,7 +244,7 @@ class Replica:
                 return  # the call has ended, so the main thread has been asked
         else:
             self.slots.end_first(now)
-        if self.phase is Phase.RUNNING:
+        if self.phase is RUNNING:
             self._check_due = False
             self.health.answer(True if self.policy.built_in else healthy, detail)
             if self._weigh_health(now, Reason.DEADLOCK if deadlocked else Reason.UNHEALTHY):
@@ -359,13 +263,13 @@ class Replica:
         began, limit = now - age, self.policy.work_timeout
         if not age or not self.event or abs(self.event.began - began) > self._around.health.interval / 2:
             self.event = Call("process_event", began=began) if age else None
-        if self.phase is Phase.RUNNING and limit and age > limit:
-            self._fail(
+        if self.phase is RUNNING and limit and age > limit:
+            self._end_process(
                 now, Cause(Reason.TIMEOUT, f"process_event ran for longer than {format_duration(limit)}")
             )
 
     def health_round(self, now: float, *, computing: bool, memory: int = 0) -> None:
-        if self.phase is not Phase.RUNNING or not self.policy.enabled or self._signalled:
+        if self.phase is not RUNNING or not self.policy.enabled or self._signalled:
             return
         if self.health.silent_since is not None:
             timed = self.call is not None and self.call.timeout is not None
@@ -385,7 +289,7 @@ class Replica:
     def half_round(self) -> None:
         """A check has waited long enough for the call in progress: ask the side thread."""
         outlasting = self.call is not None and not self.call.is_check
-        if self.phase is Phase.RUNNING and self._check_due and outlasting and not self._asked_aside:
+        if self.phase is RUNNING and self._check_due and outlasting and not self._asked_aside:
             self._asked_aside = True
             self._do(Do.CHECK_ASIDE)
 
@@ -393,7 +297,7 @@ class Replica:
         """Someone else sent SIGTERM, so the process says `stopping` and is of no further use."""
         if self.phase not in (Phase.DOWN, Phase.BACKOFF, Phase.STOPPING) and not self._signalled:
             self._signalled = True
-            if self.phase is Phase.RUNNING:
+            if self.phase is RUNNING:
                 self._arm(now + WAIT_AFTER_SIGNAL)
                 self._recall()
 
@@ -410,9 +314,11 @@ class Replica:
         self.slots.withdraw(len(self.calls))
         cause = Cause(reason, f"{how} during {call.label}" if call else how, stacks, status=status)
         if self.phase is not Phase.STOPPING:
-            self._fail(now, cause, call)
+            self._end_process(now, cause, call)
         elif self.ending and not self.ending.status and status != 0:  # what it had buffered may be lost
-            self._leave_down(now, endings.failure(cause), cause)
+            self._fail_for_good(endings.failure(cause))
+            self._do(Do.REPORT_FAILURE, cause)
+            self._begin_stop(now)
         else:
             self._start_clocks(now)
 
@@ -432,7 +338,7 @@ class Replica:
 
     def on_time(self, now: float) -> None:
         if self.free and self.cycle_due(now):
-            self._do(Do.FEED)
+            self.ask_for_work()
         elif self._deadline is None or now < self._deadline:
             self._do(Do.ARM)
         else:
@@ -456,13 +362,13 @@ class Replica:
                 self._arm(now + WAIT_AFTER_KILL)  # a replacement must never run beside it
         elif self.phase is Phase.BACKOFF:
             self._enter(Phase.DOWN) if self._around.draining else self.launch(now)
-        elif self._signalled and self.phase is Phase.RUNNING:
+        elif self._signalled and self.phase is RUNNING:
             if not self._around.draining:
                 self.replace(now, Cause(Reason.REQUESTED, "another process sent it a stop signal"))
         elif self.slots.overlapping:
             self._find_overdue(now)
         elif self.call and self.call.timeout is not None:
-            self._fail(now, limits.overrun(self.call))
+            self._end_process(now, limits.overrun(self.call))
 
     def _find_overdue(self, now: float) -> None:
         if overdue := self.slots.mark_overdue(now):
@@ -479,15 +385,15 @@ class Replica:
         if not (self._leaving and all(call.overdue for call in self.calls)):
             return False
         cause, call = self._leaving
-        self.replace(now, cause) if cause.planned else self._fail(now, cause, call)
+        self.replace(now, cause) if cause.planned else self._end_process(now, cause, call)
         return True
 
     def _after_a_call(self, now: float) -> None:
         if not self.calls:
             self._continue(now)
-        elif self.phase is Phase.STOPPING:
+        elif self.phase is not RUNNING:
             self._review_declared_time(now)
-        elif self.slots.running_low:
+        elif not self.feed_pending and self.slots.running_low:
             self.ask_for_work()
 
     def _begin_hook(self, phase: Phase, now: float) -> None:
@@ -499,7 +405,7 @@ class Replica:
         if cause and cause.reason is Reason.REQUESTED:
             self._backoff = Backoff(self._around.random)  # earlier failures may have been of other code
         self._on_request = False
-        self._enter(Phase.RUNNING, now + WAIT_AFTER_SIGNAL if self._signalled else None)
+        self._enter(RUNNING, now + WAIT_AFTER_SIGNAL if self._signalled else None)
         self._backoff.healthy(now)
         self.group.start_seconds, slept, self.slept = self._start_seconds, self.slept, False
         if not (cause.keeps_schedule if cause else slept):  # or max_cycles = 1 would run cycles back to back
@@ -509,7 +415,9 @@ class Replica:
 
     def _continue(self, now: float) -> None:
         """No call is in flight any more."""
-        if self.phase is Phase.STOPPING and self._alive and not self._killed:
+        if self.free:
+            self._check(now) if self._check_due else self.ask_for_work()
+        elif self.phase is Phase.STOPPING and self._alive and not self._killed:
             if self._kill_at is None and self._time_for_events and not self._drained:
                 self.slots.add(Call("process_event"), now)
                 self._drained = True
@@ -518,12 +426,11 @@ class Replica:
             self._start_clocks(now)
             self.slots.add(Call("stop"), now)
             self._do(Do.STOP)
-        elif self.free and self._check_due:
-            self._check_due = False
-            self.slots.add(Call("a health check", kind=Kind.CHECK), now)
-            self._do(Do.CHECK)
-        elif self.free:
-            self._do(Do.FEED)
+
+    def _check(self, now: float) -> None:
+        self._check_due = False
+        self.slots.add(Call("a health check", kind=Kind.CHECK), now)
+        self._do(Do.CHECK)
 
     def _weigh_health(self, now: float, reason: Reason) -> bool:
         """Returns whether that was one failure too many."""
@@ -532,7 +439,7 @@ class Replica:
         if failures < self._around.health.threshold or self._around.draining:
             return False
         what = "missed heartbeats" if reason is Reason.UNRESPONSIVE else "failed health checks"
-        self._fail(now, Cause(reason, f"{failures} {what} in a row: {self.health.detail}"))
+        self._end_process(now, Cause(reason, f"{failures} {what} in a row: {self.health.detail}"))
         return True
 
     def _recycle(self, now: float, memory: int) -> bool:
@@ -543,46 +450,18 @@ class Replica:
     def _wear(self, memory: int) -> Cause | None:
         return None if self._around.draining else limits.wear(self.group.policy, self._cycles, memory)
 
-    def _fail(self, now: float, cause: Cause, call: Call | None = None) -> None:
-        around, policy, call = self._around, self.policy, call or self.call
-        if ending := endings.after(cause, call, policy, awaited=self.awaited):
-            self._leave_down(now, ending, cause._replace(during_start=self.phase is not Phase.RUNNING))
-            return
-        excused = self.losses.blames_the_call(call, cause)
-        self.cause = cause = cause._replace(
-            during_start=self.phase is not Phase.RUNNING, keeps_schedule=cause.keeps_schedule or excused
-        )
-        self.failure_since_request, self.slept = cause.detail, False
-        counted = policy.critical and not (around.draining or self._on_request or excused)
-        if around.starting and not self.ever_started:
-            self._fail_the_start()
-            self.wanted = False
-        elif counted and not self.group.budget.spend(now, policy.max_restarts, policy.restart_window):
-            around.lost_critical, self.wanted = self.group.name, False
-        self._delay, around.changed = 0.0 if excused else self._backoff.failed(now), True
-        self.last_own_failure = self.last_own_failure if excused else cause.detail
-        self._do(Do.REPORT_RESTART if self.wanted and not around.draining else Do.REPORT_FAILURE, cause)
-        self._begin_stop(now)
-
-    def _leave_down(self, now: float, ending: endings.Ending, cause: Cause) -> None:
-        around, policy = self._around, self.policy
-        self.ending, self.cause, self.wanted, around.changed = ending, None, False, True
-        if ending.status:
+    def _end_process(self, now: float, cause: Cause, call: Call | None = None) -> None:
+        """It has ended or has to, and not by plan: its work is done, or it has failed."""
+        call, cause = call or self.call, cause._replace(during_start=self.phase is not RUNNING)
+        if (ending := endings.after(cause, call, self.policy, awaited=self.awaited)) is None:
+            report = self._count_failure(now, cause, call)
+            self._do(report, self.cause)
+        elif ending.status:
+            self._fail_for_good(ending)
             self._do(Do.REPORT_FAILURE, cause)
-        if ending.status and not self.awaited:
-            if policy.is_job or not self.ever_started:
-                self._fail_the_start()
-            if policy.critical and not (policy.is_job or around.draining or self._on_request):
-                around.lost_critical = self.group.name
+        else:
+            self._stay_down(ending)
         self._begin_stop(now)
-
-    def _forget_ending(self) -> None:
-        if self.ending:
-            self.ending, self.losses, self._backoff = None, Losses(), Backoff(self._around.random)
-
-    def _fail_the_start(self) -> None:
-        if self._around.starting:
-            self._around.start_failed = self._around.start_failed or self.group.name
 
     def _begin_stop(self, now: float) -> None:
         if self.phase in (Phase.DOWN, Phase.BACKOFF):
@@ -607,7 +486,7 @@ class Replica:
     def _end_of_declared_time(self, now: float) -> float | None:
         """A planned replacement lets the work in hand use the timeout that it declares."""
         ends = [call.began + call.timeout for call in self.calls if call.declared and call.timeout]
-        if self._time_for_events and self.phase is Phase.RUNNING:
+        if self._time_for_events and self.phase is RUNNING:
             ends.append(now + self._time_for_events)
         return max(ends, default=None)
 

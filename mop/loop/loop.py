@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from ipc.watch import Watch
 from mop.loop.pauses import Pauses
 from worker_runtime.system import linux
 
@@ -60,6 +61,9 @@ class Loop:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.report = on_error
         self._poller = linux.Poller()
+        self._look = Watch(lambda timeout: self._poller.poll(timeout, _MOST_EVENTS),'p').look
+        self.expects_more = False
+        """Set in a turn after which the next message may come within microseconds."""
         self._forgotten: set[int] = set()
         self._watched: dict[int, Callback] = {}
         self._timers: list[tuple[float, int, Timer]] = []
@@ -139,9 +143,10 @@ class Loop:
         due = self._timers[0][0] if self._timers else self.now + _LONGEST_SLEEP
         timeout = (self._catching_up_until or due) - self.now
         timeout = 0.0 if soon or timeout < 0 else timeout if timeout < _LONGEST_SLEEP else _LONGEST_SLEEP
-        self._is_asleep = True
-        ready = self._poller.poll(timeout, _MOST_EVENTS)
-        self._is_asleep = False
+        if not (ready := self._look() if self.expects_more and timeout else None):
+            self._is_asleep = True
+            ready = self._poller.poll(timeout, _MOST_EVENTS)
+        self._is_asleep = self.expects_more = False
         self._tick(timeout)
         # Timers go by the time of the poll, so that none judges a worker whose answer is waiting unread.
         polled_at = self.now

@@ -75,9 +75,6 @@ class Driver:
     def carry_out(self, action: Do, cause: Cause | None) -> None:
         process, report = self.process, self.report
         match action:
-            case Do.FEED:
-                self.replica.feed_pending = False
-                self.feed()
             case Do.RECALL:
                 self.feeder.recall()
             case Do.ARM:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from ipc import calls
 from ipc.wire import Message
-from mop.core.calls import Kind
+from mop.core.calls import CYCLE
 from mop.core.effects import Cause, Reason
 from mop.core.replica import Phase
 from mop.events.workers import WorkerCallInterrupted
 from mop.processes.lanes import JobLane
 from mop.processes.process import WorkerProcess
-from mop.replicas.jobs import Job, Loss, Pause
+from mop.replicas.jobs import Job, Loss, Pause, Source
 
 if TYPE_CHECKING:
     from mop.replicas.driver import Driver
@@ -47,22 +47,35 @@ class Feeder:
         self._lane = process.open_job_lane(self._on_reply)
 
     def feed(self, process: WorkerProcess) -> None:
-        replica, now = self._replica, self._loop.now
-        if not (replica.free or self._may_send_ahead(now)):
+        """A job from each source, starting after the one that was served last, until none has any."""
+        replica, now, sources = self._replica, self._loop.now, self._supervisor.sources
+        if not ((is_free := replica.free) or self._may_send_ahead(now)):
             return
-        requests: list[Message] = []
         if self._nested_waits:
             self._nested_waits = [is_on for is_on in self._nested_waits if is_on()]
         # A free one fills up first, or a backlog of other calls would let only one overlap at a time.
-        replica.slots.holds_back = not (replica.free or self._nested_waits)
+        replica.slots.holds_back = not (is_free or self._nested_waits)
+        requests: list[Message] = []
+        driver, in_flight, count = self._driver, replica.calls, len(sources)
+        turns, ahead = [*range(self._turn + 1 - count, self._turn + 1)], not is_free
         try:
-            for job in self._jobs_in_turn():
+            for turn in turns:
+                if (job := sources[turn].take(driver, ahead)) is None:
+                    continue
+                if isinstance(job, Pause):
+                    if replica.slots.overlapping and not replica.slots.holds_back:
+                        continue
+                    self._turn = (turn - 1) % count
+                    self._pause.after(_PAUSE)
+                    break
+                self._turn, ahead = turn % count, True
+                turns.append(turn)
                 replica.send(now, job)
-                if job.kind is Kind.CYCLE:
+                if job.kind is CYCLE:
                     process.ask(job.request, self._on_cycle_reply)
                     break
                 requests.append(self._beside_others(job, len(requests)) if job.overlap else job.request)
-                if not (replica.has_room(now) if len(replica.calls) > 1 else self._may_send_ahead(now)):
+                if not (replica.has_room(now) if len(in_flight) > 1 else self._may_send_ahead(now)):
                     break
         finally:  # they have their slots, so a later source's fault must not keep them unsent
             if requests:
@@ -72,6 +85,18 @@ class Feeder:
         if not requests and self._supervisor.in_bulk and replica.free:
             for other in self._supervisor.in_bulk.get(replica.group, ()):
                 other._review_timer.after(0)  # not at once, as it may be amid its replies
+
+    @property
+    def is_idle(self) -> bool:
+        """Of a replica that is free: every source has had its turn, and none keeps it."""
+        return not self._replica.feed_pending and self._pause.due is None
+
+    def begin(self, job: Job, source: Source) -> None:
+        """Spares a job that runs alone its queue, and the other sources a question. It must be idle."""
+        assert self._lane is not None
+        self._replica.send(self._loop.now, job)
+        self._lane.send([job.request])
+        self._turn = self._supervisor.sources.index(source)
 
     def hold_nothing_back(self, is_on: Callable[[], bool]) -> None:
         """While one of its calls is waiting for another that only it can run."""
@@ -107,23 +132,6 @@ class Feeder:
         requested = stopping and (cause is None or cause.planned)
         detail = cause.detail if cause and not requested else f"the process {how}"
         return Loss(detail, requested, stacks or self._driver.report.stack_of_this_process)
-
-    def _jobs_in_turn(self) -> Iterator[Job]:
-        """One from each source, starting after the one that was served last, until none has any."""
-        sources, driver, replica = self._supervisor.sources, self._driver, self._replica
-        count = len(sources)
-        turns = [*range(self._turn + 1 - count, self._turn + 1)]
-        for turn in turns:
-            if (job := sources[turn].take(driver, bool(replica.calls))) is None:
-                continue
-            if not isinstance(job, Pause):
-                self._turn = turn % count
-                turns.append(turn)
-                yield job
-            elif replica.slots.holds_back or not replica.slots.overlapping:
-                self._turn = (turn - 1) % count
-                self._pause.after(_PAUSE)
-                return
 
     def _beside_others(self, job: Job, place: int) -> Message:
         assert self._lane is not None
@@ -228,7 +236,7 @@ class Feeder:
             # A handler of its own has taken the signal as an order to exit.
             job.lost(self.loss(f"exited with code {exit_code}", "", stopping=True))
         else:
-            if job.kind is Kind.CYCLE:
+            if job.kind is CYCLE:
                 times.add(seconds)
                 if kind is calls.Done:
                     self._times.last_good_cycle = time.time()

@@ -76,6 +76,7 @@ class Peer:
         return not self.congested and (size <= _SMALL_ANSWER or self._peers.outgoing.fits(size))
 
     def send(self, data: bytes) -> None:
+        self._loop.expects_more = True
         try:
             if unsent := self._writer.write(data):
                 self._count_unsent(unsent)
@@ -122,6 +123,7 @@ class Peer:
             self._peers.incoming.add(-self._held)
 
     def _read(self) -> None:
+        self._loop.expects_more = True
         try:
             requests = self._reader.read()
         except BlockingIOError:

@@ -1,17 +1,20 @@
 """Which replicas are waiting for which, so that a wait that can never end is refused at once."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 from mop.core.application import State
 from mop.core.calls import Call
 from mop.core.deadlock import is_stuck
-from mop.core.replica import Phase, Replica
+from mop.core.group import Group
+from mop.core.replica import Replica
+from mop.core.standing import RUNNING
 from mop.replicas.supervisor import Supervisor
 from mop.server.server import Caller
 
 _MOST_AT_ONCE = 32  # of one replica's; each new wait looks at them all
+_FORGET_AFTER = 1.0
 
 Needs = Callable[[], Collection[Collection[Replica]]]
 """The sets of replicas, from each of which the waiter now needs one."""
@@ -25,21 +28,32 @@ class Beside(list[Replica]):
         return any(replica.slots.overlapping for replica in self)
 
 
-class _Wait(NamedTuple):
-    caller: Caller
-    during: Call | None
-    deadline: float
-    needs: Needs
+_Wait = tuple[Caller, Call | None, float, Needs]
+"""With the call that it holds up, and its deadline."""
 
 
 class Deadlocks:
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._waits: dict[Replica, list[_Wait]] = {}
+        self._supervisor, self._drivers = supervisor, supervisor.by_incarnation
+        self._waits: defaultdict[Replica, list[_Wait]] = defaultdict(list)
+        self._timer = supervisor.loop.timer(self.forget_ended)
 
     def servers_of(self, worker: str) -> list[Replica]:
         group = self._supervisor.application.groups.get(worker)
         return [replica for replica in group.replicas if replica.may_serve_later] if group else []
+
+    def begin_if_served(self, caller: Caller, deadline: float, needs: Needs, group: Group) -> bool:
+        """A short cut for a wait on any one of `group`: whether one is running and waits for nobody."""
+        driver = self._drivers.get(caller.incarnation or 0)
+        waiter = driver.replica if driver else None
+        for replica in group.replicas:
+            if replica.phase is RUNNING and replica.wanted and replica is not waiter:
+                if waiter is None:
+                    return True
+                if not (waits := self._waits.get(replica)) or not any(it[0].waiting for it in waits):
+                    self._note(waiter, caller, deadline, needs)
+                    return True
+        return False
 
     def begin(self, caller: Caller, deadline: float, needs: Needs) -> bool:
         """Returns False, and records nothing, if the wait would be a deadlock."""
@@ -47,13 +61,13 @@ class Deadlocks:
         if driver is None:
             return True
         replica = driver.replica
-        self._waits.setdefault(replica, []).append(_Wait(caller, replica.call, deadline, needs))
-        self._forget_ended()
+        self._note(replica, caller, deadline, needs)
+        self.forget_ended()
         all_needs = {
-            waiter: [one for it in waits for one in it.needs() if not _is_open(one)]
+            waiter: [one for *_, its_needs in waits for one in its_needs() if not _is_open(one)]
             for waiter, waits in self._waits.items()
         }
-        is_starting = replica.phase is not Phase.RUNNING or replica.policy.is_job
+        is_starting = replica.phase is not RUNNING or replica.policy.is_job
         if is_starting and self._supervisor.application.state is State.STARTING:
             later = (one for one in self._supervisor.application.replicas() if not one.group.admitted)
             all_needs |= {one: [[replica]] for one in later}  # their turn comes once this one has started
@@ -66,16 +80,27 @@ class Deadlocks:
                     self._supervisor.driver(server).feeder.hold_nothing_back(lambda: caller.waiting)
         return True
 
-    def _forget_ended(self) -> None:
-        now = time.monotonic()
-        for waiter, waits in list(self._waits.items()):
-            current = [
-                it for it in waits if it.caller.waiting and it.deadline > now and it.during is waiter.call
-            ]
-            if current:
-                self._waits[waiter] = current[-_MOST_AT_ONCE:]
-            else:
-                del self._waits[waiter]
+    def forget_ended(self) -> None:
+        """They keep their calls' arguments, which may be large."""
+        for waiter in list(self._waits):
+            self._tidy(waiter)
+
+    def _note(self, waiter: Replica, caller: Caller, deadline: float, needs: Needs) -> None:
+        waits, calls = self._waits[waiter], waiter.calls
+        if waits and not waits[-1][0].waiting:
+            waits.pop()
+        waits.append((caller, calls[0] if calls else None, deadline, needs))
+        if len(waits) > 2 * _MOST_AT_ONCE:
+            self._tidy(waiter)
+        if self._timer.due is None:
+            self._timer.after(_FORGET_AFTER)
+
+    def _tidy(self, waiter: Replica) -> None:
+        now, call = time.monotonic(), waiter.call
+        if current := [it for it in self._waits[waiter] if it[0].waiting and it[1] is call and it[2] > now]:
+            self._waits[waiter] = current[-_MOST_AT_ONCE:]
+        else:
+            del self._waits[waiter]
 
 
 def _is_open(servers: Collection[Replica]) -> bool:

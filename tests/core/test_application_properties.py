@@ -53,6 +53,7 @@ class World:
         elif action is Do.ARM:
             self.timers[replica] = replica.next_deadline()
         elif action is Do.FEED:
+            replica.feed_pending = False
             if replica.free and replica.cycle_due(self.now):
                 assert not self.app.draining, "a new cycle during the stop"
                 replica.send(self.now, Call("do_work", replica.policy.work_timeout, Kind.CYCLE))

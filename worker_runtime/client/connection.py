@@ -5,7 +5,6 @@ import os
 import select
 import socket
 import threading
-import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from ipc import memory_file
 from ipc.large import Hold
 from ipc.stream import MAX_REQUEST_BYTES, SERVICE_SOCKET, Reader, Unsent, frame, send_large
+from ipc.watch import Watch
 from ipc.wire import Laden, Message, RenewedPacker, unpack_plain
 from worker_runtime import errors, in_progress
 from worker_runtime.client.transport import DEFAULT_TIMEOUT, Answer, Pipeline, Then, Transport, run_exchanges
@@ -20,7 +20,6 @@ from worker_runtime.system import linux
 
 _LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
 _LONGEST_POLL, _SEND_FLAGS = 2**31 - 1, int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
-_WATCH_SECONDS, _UNWATCHED_AFTER_A_MISS = 30e-6, 100
 ENDED = "MOP ended before it answered"
 
 
@@ -47,7 +46,7 @@ class Line:
         self.reader, self._pack = Reader(self.socket, large=True), RenewedPacker(_LARGE).pack
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
-        self._poll, self._unwatched = poller.poll, 0
+        self._poll, self._look = poller.poll, Watch(poller.poll,'c').look
         self.socket.settimeout(None)  # whatever default the application has set
         try:
             with linux.short_name(state_dir) as folder:
@@ -78,25 +77,10 @@ class Line:
         except ConnectionError:
             return None
         # Not a blocking read, which the kernel also wakes, in vain, when the parent takes the request.
-        while self._answered_at_once() or self._poll(milliseconds):
+        while self._look() or self._poll(milliseconds):
             if replies := self.reader.read():
                 return replies[0]
         raise TimeoutError
-
-    def _answered_at_once(self) -> bool:
-        """Going to sleep and being woken takes longer than an answer from memory, so watch for a moment.
-
-        On a busy machine, or for slower requests, that is wasted; so after a miss it is left out for a while.
-        """
-        if self._unwatched:
-            self._unwatched -= 1
-            return False
-        until = time.monotonic() + _WATCH_SECONDS
-        while not self._poll(0):
-            if time.monotonic() > until:
-                self._unwatched = _UNWATCHED_AFTER_A_MISS
-                return False
-        return True
 
     def __del__(self) -> None:
         self.socket.close()

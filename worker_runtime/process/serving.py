@@ -10,6 +10,7 @@ from ipc import calls
 from ipc.channels import Replier
 from ipc.heartbeat import Answerer
 from ipc.job_lane import WorkerEnd
+from ipc.watch import Watch
 from worker_runtime import failures
 from worker_runtime.process import ending, output
 from worker_runtime.process.process_host import ProcessHost
@@ -30,6 +31,8 @@ class _MainThread:
         self._poller.register(checks, select.POLLIN)
         self._jobs: WorkerEnd | None = None
         self._job_lane_is_coming = False
+        self._after_a_job = Watch(lambda timeout: self._poller.poll(timeout, 3),'w')
+        self._watch: Watch | None = None
         self._side_by_side: OverlappingCalls | None = None
 
     def wait_for_calls(self) -> None:
@@ -37,9 +40,14 @@ class _MainThread:
         while True:
             if runner.loop:
                 runner.run_tasks(poller.fileno())
+                ready = poller.poll(0, 3)
             elif select.select is not unpatched.select:  # gevent's, which runs the worker's greenlets
                 select.select([poller], [], [])
-            for descriptor, _ in poller.poll(0 if runner.loop else None, 3):
+                ready = poller.poll(None, 3)
+            else:
+                ready = (self._watch and self._watch.look()) or poller.poll(None, 3)
+            self._watch = None
+            for descriptor, _ in ready:
                 if descriptor == lifecycle:
                     if not self._serve_lifecycle():
                         return
@@ -73,6 +81,7 @@ class _MainThread:
     def _serve_jobs(self) -> None:
         host, jobs = self._host, self._jobs
         assert jobs is not None
+        self._watch = self._after_a_job
         for _ in range(_MOST_JOBS_IN_A_ROW):
             if host.exit_code is not None:
                 self._poller.unregister(jobs.tickets)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ipc import calls, requests, trays
 from ipc.memory_file import MemoryFile
 from ipc.wire import Message
-from mop.core.calls import Kind
+from mop.core.calls import REQUEST
 from mop.core.policy import Policy
 from mop.core.replica import Replica
 from mop.replicas.jobs import Job, Loss, is_error
@@ -28,8 +28,8 @@ class ActionCall(Job):
     """By the worker's latest code."""
 
     def __init__(self, actions: Actions, asked: requests.CallAction, caller: Caller) -> None:
-        super().__init__(f"the action {asked.action}", kind=Kind.REQUEST)
-        self.request = calls.Action(asked.action, asked.arguments, asked.deadline, asked.form, asked.trace)
+        Job.__init__(self, f"the action {asked.action}", None, REQUEST)
+        self.request = tuple.__new__(calls.Action, asked[1:])
         self._actions, self.asked, self.caller = actions, asked, caller
         self.server: Replica | None = None
         self.came = actions.loop.now
@@ -47,10 +47,11 @@ class ActionCall(Job):
         self.overlap, self.is_async = manner.concurrency, manner.is_async
 
     def answered(self, reply: Message) -> None:
+        if type(reply) is calls.Result:
+            self._succeed(reply.value)
+            return
         mask = self._actions.mask
         match reply:
-            case calls.Result():
-                self._succeed(reply.value)
             case calls.Declined(kind, arguments):
                 self._fail(getattr(errors, kind, RemoteError)(*map(mask, arguments)))
             case calls.Failed(error, traceback):

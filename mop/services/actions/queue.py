@@ -24,9 +24,11 @@ class Queue:
     def is_at_limit(self) -> bool:
         return self.count >= MAX_WAITING_CALLS or self._bytes >= MAX_WAITING_BYTES
 
-    def add(self, call: ActionCall) -> None:
-        call.number = next(self._numbers)
-        self._enter(call).append(call)
+    def add(self, call: ActionCall) -> bool:
+        """Returns whether a replica might take it now. None would, behind a plain call that is like it."""
+        call.number, line = next(self._numbers), self._enter(call)
+        line.append(call)
+        return line is not self.plain or len(line) == 1 or line[-2].label != call.label
 
     def put_back(self, call: ActionCall) -> None:
         self._enter(call).appendleft(call)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from time import monotonic
 
 from ipc import calls, requests
 from ipc.memory_file import MemoryFile
@@ -20,6 +21,8 @@ from mop.services.deadlocks import Beside, Deadlocks
 from mop.services.shared_memory import SharedMemory
 from worker_runtime.errors import Deadlock, Full, Invalid, NotFound, Unavailable
 
+_FITS = Fit.YES
+
 
 class Actions:
     def __init__(
@@ -28,6 +31,7 @@ class Actions:
         self._supervisor, self._deadlocks, self._shared_memory = supervisor, deadlocks, shared_memory
         self.loop, self.mask = supervisor.loop, supervisor.journal.secrets.mask
         self._queues: defaultdict[str, Queue] = defaultdict(Queue)
+        self._groups = supervisor.application.groups
         self._gathering = Gathering(supervisor)
         server.handle(
             requests.CallAction, lambda asked, caller: self._accept(ActionCall(self, asked, caller))
@@ -40,7 +44,9 @@ class Actions:
         queue = self._queues.get(driver.name)
         if not (queue and queue.count):
             return None
-        for line in queue.lines() if queue.apart else (queue.plain,):
+        if not queue.apart:
+            return self._take_from(driver, queue, queue.plain)
+        for line in queue.lines():
             if job := self._take_from(driver, queue, line):
                 return job
         return None
@@ -55,6 +61,7 @@ class Actions:
 
     def drop_abandoned(self) -> None:
         """They may hold large values."""
+        self._deadlocks.forget_ended()
         for queue in self._queues.values():
             queue.drop_abandoned()
 
@@ -64,42 +71,66 @@ class Actions:
         return self._accept(MapCall(self, request, caller))
 
     def _accept(self, call: ActionCall) -> object:
-        worker, call.manner = call.asked.worker, self._manner_of(call.asked)
-        servers = self._deadlocks.servers_of(worker)
-        if not servers:
+        asked, caller, needs = call.asked, call.caller, partial(self._needs, call)
+        worker, call.manner = asked.worker, self._manner_of(asked)
+        group, queue = self._groups[worker], self._queues[worker]
+        is_served = self._deadlocks.begin_if_served(caller, asked.deadline, needs, group)
+        if not is_served:
+            self._check_servers(worker)
+        if call.large_size or (queue.count and queue.is_at_limit):
+            self._make_room(queue, call)
+        if not (is_served or self._deadlocks.begin(caller, asked.deadline, needs)):
+            raise Deadlock(f"{call.name} can never run: every replica of {worker} is waiting on this caller")
+        if queue.count or not self._begin_at_once(call, group):
+            if queue.add(call) or group.policy.range:
+                self._supervisor.wake(worker)
+        return LATER
+
+    def _check_servers(self, worker: str) -> None:
+        if not (servers := self._deadlocks.servers_of(worker)):
             raise _stopped(worker)
         if not any(replica.ever_started for replica in servers):
             raise Unavailable(
                 f"{worker} has not started yet; give it a lower start_priority than its callers"
             )
-        queue = self._queues[worker]
-        if call.large_size or queue.is_at_limit:
-            self._make_room(queue, call)
-        if not self._deadlocks.begin(call.caller, call.asked.deadline, partial(self._needs, call)):
-            raise Deadlock(f"{call.name} can never run: every replica of {worker} is waiting on this caller")
-        queue.add(call)
-        self._supervisor.wake(worker)
-        return LATER
+
+    def _begin_at_once(self, call: ActionCall, group: Group) -> bool:
+        """If the queue would only hand it on, to the first replica that is free."""
+        for replica in group.replicas:
+            if replica.free:
+                driver = self._supervisor.driver(replica)
+                manner = driver.actions.get(call.asked.action)
+                if not manner or manner.batch or manner.concurrency or not driver.feeder.is_idle:
+                    return False
+                if call.asked.deadline <= monotonic() or call.caller.peer.congested:
+                    return False
+                call.give_to(replica, manner)
+                driver.feeder.begin(call, self)
+                if group.policy.range:
+                    self._supervisor.on_work(group)
+                return True
+        return False
 
     def _make_room(self, queue: Queue, call: ActionCall) -> None:
         queue.drop_abandoned()
         if queue.is_at_limit:
             raise Full(f"the queue of calls to {call.asked.worker} is full, at 1,000 calls or 64 MiB")
         if call.large_size:
+            self._deadlocks.forget_ended()
             self._shared_memory.admit(call.large_size)
 
     def _take_from(self, driver: Driver, queue: Queue, line: Line) -> Job | Pause | None:
         if (call := self._next_for(driver, queue, line)) is None:
             return None
         replica, manner = driver.replica, driver.actions[call.asked.action]
-        is_short = len(line) < manner.batch and not queue.is_at_limit
+        is_short = manner.batch and len(line) < manner.batch and not queue.is_at_limit
         if is_short and not self._gathering.is_over(driver.name, call.came + manner.wait):
             return None
         if replica.calls:
             may_go_ahead = call.pace_key is not None and not manner.batch
             if (
                 fit := replica.slots.fit(call.label, manner.concurrency, may_go_ahead=may_go_ahead)
-            ) is not Fit.YES:
+            ) is not _FITS:
                 return Pause() if fit is Fit.WHEN_FREE else None
         queue.pop(line).give_to(replica, manner)
         if not manner.batch:
@@ -142,7 +173,7 @@ class Actions:
         ]
 
     def _offered(self, worker: str) -> list[calls.OfferedAction]:
-        if not self._supervisor.group(worker).described:
+        if not (self._groups.get(worker) or self._supervisor.group(worker)).described:
             raise Unavailable(f"{worker} has not started")
         return self._supervisor.descriptions[worker].actions
 
