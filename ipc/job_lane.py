@@ -45,11 +45,13 @@ class ParentEnd(_End):
         self.unsent = Unsent(connection)
 
     def send(self, requests: list[Message]) -> None:
+        tickets = b""
         for request in requests:
             self.unsent.add(self._pack((type(request).__name__, request)))
+            tickets += _TICKET.pack(self.count)
+            self.count += 1
         self.flush()
-        first, self.count = self.count, self.count + len(requests)
-        os.write(self.tickets, b"".join(map(_TICKET.pack, range(first, self.count))))
+        os.write(self.tickets, tickets)
 
     def flush(self) -> None:
         try:
@@ -70,10 +72,11 @@ class ParentEnd(_End):
 
     def receive(self) -> list[tuple[Message, float, int]]:
         """Each reply with its call's seconds and number. Raises BlockingIOError, or ConnectionError."""
-        return [
-            (make(name, fields), seconds, number)
-            for name, fields, seconds, number in map(unpack_plain, self._reader.read())
-        ]
+        replies = []
+        for data in self._reader.read():
+            name, fields, seconds, number = unpack_plain(data)
+            replies.append((make(name, fields), seconds, number))
+        return replies
 
 
 class WorkerEnd(_End):
@@ -87,7 +90,8 @@ class WorkerEnd(_End):
             os.set_inheritable(descriptor, False)
         super().__init__(socket(fileno=descriptors[0]), descriptors[1])
         self.socket.setblocking(True)  # whatever default timeout a worker has set
-        self._requests: deque[bytes] = deque()
+        self.requests: deque[bytes] = deque()
+        """Those that have been read. Their tickets may have been taken back."""
 
     def begin_next(self) -> Any:
         """The next request, which cannot be taken back any more, or None."""
@@ -96,9 +100,9 @@ class WorkerEnd(_End):
         except BlockingIOError:
             return None
         while True:
-            while not self._requests:
-                self._requests += self._reader.read()
-            request, self.count = self._requests.popleft(), self.count + 1
+            while not self.requests:
+                self.requests += self._reader.read()
+            request, self.count = self.requests.popleft(), self.count + 1
             if self.count > number:  # those before it were taken back
                 return unpack(request)
 

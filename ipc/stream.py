@@ -24,6 +24,7 @@ SERVICE_SOCKET = f"{SOCKETS_FOLDER}/mop"
 
 _LENGTH, _DESCRIPTOR = struct.Struct("!I"), struct.Struct("i")
 _SMALL_READ, _LARGE_READ = 448, 256 * 1024  # the first fits Python's own, quicker, allocator
+_MOST_GATHERED = 4096
 _EMPTY_FRAME, _ROOM_FOR_ONE = _LENGTH.pack(0), socket.CMSG_LEN(_DESCRIPTOR.size)
 _NO_SIGPIPE, _NOT_INHERITED, _CUT = map(
     int, (socket.MSG_NOSIGNAL, socket.MSG_CMSG_CLOEXEC, socket.MSG_CTRUNC)
@@ -53,18 +54,18 @@ class Reader:
     ) -> None:
         """Only with `large` does it accept descriptors."""
         self._receive, self._limit, self._usual_read = connection.recvmsg, limit, usual_read
-        self._unread, self._room = bytearray(), _ROOM_FOR_ONE if large else 0
+        self.unread, self._room = bytearray(), _ROOM_FOR_ONE if large else 0
         self._arrived: list[Large] = []
         self._attached: list[Large] = []
 
     @property
     def expected(self) -> int:
         """The length of the frame that has come in part."""
-        return int(_LENGTH.unpack_from(self._unread)[0]) if len(self._unread) >= 4 else 0
+        return int(_LENGTH.unpack_from(self.unread)[0]) if len(self.unread) >= 4 else 0
 
     def read(self) -> list[bytes]:
         """The frames that one read completes. Raises ConnectionError at the end, or past the limit."""
-        unread = self._unread
+        unread = self.unread
         size = _LARGE_READ if unread else self._usual_read
         data, rights, flags, _ = self._receive(size, self._room, _NOT_INHERITED)
         if not data:
@@ -96,7 +97,7 @@ class Reader:
         return frames
 
     def clear(self) -> None:
-        self._unread, self._arrived, self._attached = bytearray(), [], []
+        self.unread, self._arrived, self._attached = bytearray(), [], []
 
 
 class Unsent:
@@ -142,34 +143,39 @@ class Unsent:
 
 
 class Writer:
-    """Never blocks. While `unsent` holds data, its owner calls `flush` whenever the socket is writable."""
+    """Never blocks. Once told of a backlog, its owner calls `flush` whenever the socket is writable."""
 
     def __init__(
         self, connection: socket.socket, on_backlog: Callable[[bool], None], on_lost: Callable[[], None]
     ) -> None:
         self._send, self._on_backlog, self._on_lost = connection.send, on_backlog, on_lost
-        self.unsent = Unsent(connection)
+        self.unsent, self._has_backlog = Unsent(connection), False
 
-    def write(self, data: bytes) -> int:
-        """Returns how much is unsent."""
+    def write(self, data: bytes, more: bool = False) -> int:
+        """Returns the size of the backlog. With `more`, it may wait for the next write, or for `push`."""
         unsent = self.unsent
-        if unsent.data:
+        if more or unsent.data or len(data) > _LARGE_READ or type(data) is Laden:
             unsent.add(data)
-            return unsent.size
-        if len(data) > _LARGE_READ or type(data) is Laden:
-            unsent.add(data)
-            unsent.send()
+            if more and not self._has_backlog and len(unsent.data) < _MOST_GATHERED and type(data) is bytes:
+                return 0
         else:
-            data = frame(data)
+            data = _LENGTH.pack(len(data)) + data
             try:
-                if not (data := data[self._send(data) :]):
+                if (sent := self._send(data)) == len(data):
                     return 0
             except BlockingIOError:
-                pass
-            unsent.data += data
-        if unsent.data:
-            self._on_backlog(True)
-        return unsent.size
+                sent = 0
+            unsent.data += data[sent:]
+        return self.push()
+
+    def push(self) -> int:
+        """Sends what has waited for more. Returns the size of the backlog."""
+        if self.unsent.data and not self._has_backlog:
+            self.unsent.send()
+            if self.unsent.data:
+                self._has_backlog = True
+                self._on_backlog(True)
+        return self.unsent.size
 
     def flush(self) -> None:
         """Calls `on_lost` if the connection has failed."""
@@ -179,4 +185,5 @@ class Writer:
             self._on_lost()
             return
         if not self.unsent.data:
+            self._has_backlog = False
             self._on_backlog(False)

@@ -88,4 +88,5 @@ def make(name: str, fields: list[Any]) -> Any:
 
 
 def unpack(data: bytes) -> Any:
-    return make(*unpack_plain(data))
+    name, fields = unpack_plain(data)
+    return _MAKERS[name](*fields)

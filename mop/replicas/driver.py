@@ -28,6 +28,8 @@ from worker_runtime.units import format_duration
 if TYPE_CHECKING:
     from mop.replicas.supervisor import Supervisor
 
+_FEED = Do.FEED
+
 
 class Driver:
     def __init__(self, supervisor: Supervisor, replica: Replica) -> None:
@@ -73,12 +75,16 @@ class Driver:
     # Effects
 
     def carry_out(self, action: Do, cause: Cause | None) -> None:
+        if action is _FEED:
+            self.replica.feed_pending = False
+            self.feed()
+            return
         process, report = self.process, self.report
         match action:
-            case Do.RECALL:
-                self.feeder.recall()
             case Do.ARM:
                 self._timer.set(self.replica.next_deadline())
+            case Do.RECALL:
+                self.feeder.recall()
             case Do.LAUNCH:
                 self._launch()
             case Do.REPORT_START:
@@ -134,7 +140,7 @@ class Driver:
     def feed(self) -> None:
         if self.process:
             self.feeder.feed(self.process)
-            if self.replica.free:
+            if not self.replica.calls:
                 self._timer.set(self.replica.next_deadline())
 
     def send_signal(self, number: int) -> bool:

@@ -10,7 +10,7 @@ from mop.config.application import Config
 from mop.config.file import ConfigError
 from mop.config.own_code import find_line
 from mop.core.application import Application, State
-from mop.core.effects import Do, Effect
+from mop.core.effects import Effect
 from mop.core.group import Group
 from mop.core.replica import Replica
 from mop.events.stream import EventStream
@@ -24,8 +24,6 @@ from mop.replicas.feeder import Feeder
 from mop.replicas.harms import Harms
 from mop.replicas.jobs import Job, Source
 from worker_runtime.errors import NotFound
-
-_FEED = Do.FEED
 
 
 class Supervisor:
@@ -167,11 +165,7 @@ class Supervisor:
     def carry_out_effects(self) -> None:
         while self._effects:
             action, replica, cause = self._effects.popleft()
-            if action is _FEED:
-                replica.feed_pending = False
-                self.driver(replica).feed()
-            else:
-                self.driver(replica).carry_out(action, cause)
+            self.driver(replica).carry_out(action, cause)
 
     def settle(self) -> None:
         if self._effects:

@@ -50,7 +50,8 @@ class Peer:
         connection.setblocking(False)
         self._reader = Reader(connection, MAX_REQUEST_BYTES, large=True)
         self._writer = Writer(connection, lambda waiting: None, self.close)
-        self.gone = self._awaiting_room = self._repeating = self._is_queued = False
+        self.gone = self._awaiting_room = self._repeating = self._is_queued = self._will_push = False
+        self.unanswered = 0
         self._unserved: deque[bytes] = deque()
         self._repeats: deque[tuple[bytes, int]] = deque()
         self._when_clear: list[Callable[[], object]] = []
@@ -75,15 +76,26 @@ class Peer:
     def has_room(self, size: int) -> bool:
         return not self.congested and (size <= _SMALL_ANSWER or self._peers.outgoing.fits(size))
 
-    def send(self, data: bytes) -> None:
-        self._loop.expects_more = True
+    def send(self, answer: bytes) -> None:
+        """If others are to come, it waits for them until the end of the turn, as each write wakes the client."""
+        self.unanswered -= 1
+        self._loop.expects_more = not (more := self.unanswered > 0 or bool(self._unserved))
+        if more and not self._will_push:
+            self._will_push = True
+            self._loop.soon(self.push)
         try:
-            if unsent := self._writer.write(data):
-                self._count_unsent(unsent)
-                self._watch(self._flush)
+            if unsent := self._writer.write(answer, more):
+                self._await_room(unsent)
         except OSError:  # which is also what a connection that is closed already gives
-            self._writer.unsent.clear()
-            self.close()
+            self._lose()
+
+    def push(self) -> None:
+        self._will_push = False
+        try:
+            if unsent := self._writer.push():
+                self._await_room(unsent)
+        except OSError:
+            self._lose()
 
     def hold(self, size: int, reads: int) -> None:
         """Count a request that is in progress or, if negative, one that no longer is."""
@@ -95,6 +107,7 @@ class Peer:
 
     def repeat_later(self, request: bytes, size: int) -> None:
         """Its answer had no room, and can be had again."""
+        self.unanswered -= 1
         self._repeats.append((request, size))
         self._repeat_next()
 
@@ -122,8 +135,15 @@ class Peer:
             self.repeated()
             self._peers.incoming.add(-self._held)
 
+    def _await_room(self, unsent: int) -> None:
+        self._count_unsent(unsent)
+        self._watch(self._flush)
+
+    def _lose(self) -> None:
+        self._writer.unsent.clear()
+        self.close()
+
     def _read(self) -> None:
-        self._loop.expects_more = True
         try:
             requests = self._reader.read()
         except BlockingIOError:
@@ -131,7 +151,8 @@ class Peer:
         except OSError:
             self.close()
             return
-        if len(requests) == 1 and not (self._held or self._reserved or self._reader.expected):
+        if len(requests) == 1 and not (self._held or self._reserved or self._reader.unread):
+            self._loop.expects_more = True
             self._peers.serve(self, requests[0], False)  # the usual case, worth its own line
             return
         self._moved_at = self._loop.now
@@ -143,7 +164,7 @@ class Peer:
         while time.monotonic() < until:
             if self.gone or self._unsent:  # one that does not read its answers is not heard meanwhile
                 return
-            load = self._held + self._reads * max(self.answer_size, _SMALL_ANSWER)
+            load = self._held and self._held + self._reads * max(self.answer_size, _SMALL_ANSWER)
             is_full = load and (load >= BYTES_FOR_ONE or not self._peers.incoming.fits(0))
             if is_full or self._awaiting_room:
                 self._watch(None)

@@ -37,6 +37,7 @@ class Caller:
         self._answered = self.is_repeat = False
         self.repeatable: bytes | None = None
         self._held = 0
+        peer.unanswered += 1
 
     @property
     def waiting(self) -> bool:
@@ -101,6 +102,8 @@ class ServiceServer:
     def close(self) -> None:
         self._loop.forget(self._listener.fileno())
         self._listener.close()
+        for peer in list(self._peers.all):
+            peer.push()
 
     def _listen(self) -> None:
         self._loop.watch(self._listener.fileno(), self._accept)

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ipc import requests
-from ipc.large import IN_MEMORY, Hold
+from ipc.large import IN_MEMORY, Hold, Value
 from ipc.wire import Message
 from worker_runtime import in_progress, values
 from worker_runtime.client.routes import Routes
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 else:
     AsyncClient, Status = Any, dict[str, Any]  # so that no worker pays for importing the types
 
+_NO_ARGUMENTS = values.encode({})
+
 
 def action_request(
     worker: str,
@@ -32,13 +34,18 @@ def action_request(
     form: str | None = None,
     hold: Hold = b"".join,
 ) -> requests.CallAction:
-    if type(arguments) is not dict and arguments and not isinstance(arguments, Mapping):
-        raise Invalid(f"arguments must be a dict of parameters by name, not {type(arguments).__name__}")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    encoded = values.encode_large(dict(arguments or {}), IN_MEMORY, hold)
-    if not isinstance(encoded, bytes):
-        encoded.is_for_one_message = True
-    return requests.CallAction(*_names(worker, action), encoded, deadline, form, in_progress.trace())
+    encoded: Value = _NO_ARGUMENTS
+    if arguments:
+        if type(arguments) is not dict:
+            if not isinstance(arguments, Mapping):
+                raise Invalid(f"arguments must be a dict of parameters by name, not {type(arguments).__name__}")
+            arguments = dict(arguments)
+        if not isinstance(encoded := values.encode_large(arguments, IN_MEMORY, hold), bytes):
+            encoded.is_for_one_message = True
+    if not (type(worker) is type(action) is str and len(worker) + len(action) <= values.MAX_NAME_CHARACTERS):
+        _names(worker, action)
+    return tuple.__new__(requests.CallAction, (worker, action, encoded, deadline, form, in_progress.trace()))
 
 
 def scale_request(worker: str, replicas: object) -> requests.Scale:
@@ -65,7 +72,8 @@ def _call(
     timeout: Duration | None = DEFAULT_TIMEOUT,
     wanted: Any = None,
 ) -> Any:
-    seconds, decode = values.seconds("timeout", timeout), values.decoder(wanted)
+    seconds = DEFAULT_TIMEOUT if timeout is DEFAULT_TIMEOUT else values.seconds("timeout", timeout)
+    decode = values.decode if wanted is None else values.decoder(wanted)
     return transport.request(
         action_request(worker, action, arguments, seconds, None, transport.hold), seconds, decode
     )

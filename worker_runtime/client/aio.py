@@ -3,35 +3,93 @@
 import asyncio
 import contextlib
 import itertools
+import math
 from collections.abc import Callable
-from typing import Any, Self
+from contextvars import Context
+from time import monotonic
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 from ipc import memory_file
 from ipc.large import Hold
 from ipc.stream import Writer
 from ipc.wire import Message, unpack_plain
-from worker_runtime.client.connection import ENDED, Line, outcome, timed_out
+from worker_runtime.client.connection import ENDED, Line, timed_out
 from worker_runtime.client.transport import DEFAULT_TIMEOUT, Answer, Pipeline, Then, await_exchanges
-from worker_runtime.errors import NotRunning
+from worker_runtime.errors import NotRunning, named
+
+_GATHER_BEHIND = 16
+"""With so many requests in flight, the parent has enough to do until the loop's next turn."""
+_SECONDS_PER_WAIT = 2e-6
+"""Between two reviews of the time limits, so that they take little of the loop's time, however many wait."""
+
+
+class _Wait(NamedTuple):
+    reply: asyncio.Future[tuple[str | None, Any]]
+    request: Message
+    seconds: float
+    since: float
+    answered: int
+    """The line's count, at `since`."""
+    ahead: int
 
 
 class _SharedLine(Line):
     def __init__(self, state_dir: str) -> None:
         super().__init__(state_dir)
         self.socket.setblocking(False)
-        self._writer = Writer(self.socket, self._on_backlog, self.end)
-        self.waiting: dict[int, asyncio.Future[tuple[str | None, Any]]] = {}
-        self.answered = 0
+        self._writer, self._will_push = Writer(self.socket, self._on_backlog, self.end), False
+        self.waiting: dict[int, _Wait] = {}
+        self._answered, self._review_at = 0, math.inf
+        self._timer: asyncio.TimerHandle | None = None
         asyncio.get_running_loop().add_reader(self.socket, self._read)
 
     def write(self, data: bytes) -> bool:
+        """The first of a turn goes at once, and so finds out whether MOP is still there."""
         try:
-            self._writer.write(data)
+            self._writer.write(data, self._will_push)
         except OSError:
             self.end()
             return False
+        if not self._will_push and len(self.waiting) >= _GATHER_BEHIND:
+            self._will_push = True
+            asyncio.get_running_loop().call_soon(self._push)
         return True
+
+    def expect(self, request_id: int, reply: asyncio.Future[Any], request: Message, seconds: float) -> None:
+        now, waiting = monotonic(), self.waiting
+        waiting[request_id] = tuple.__new__(_Wait, (reply, request, seconds, now, self._answered, len(waiting)))
+        if now + seconds < self._review_at:
+            self._plan_review(now + seconds)
+
+    def _plan_review(self, due: float) -> None:
+        """One timer serves all, since one for each would cost more than the rest of a request."""
+        if self._timer:
+            self._timer.cancel()
+        self._review_at, self._timer = due, None
+        if due < math.inf:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(due - monotonic(), self._review, context=Context())
+
+    def _review(self) -> None:
+        now, due = monotonic(), math.inf
+        for request_id, wait in self.waiting.items():
+            if now < wait.since + wait.seconds:
+                due = min(due, wait.since + wait.seconds)
+            elif wait.ahead > 0 and (moved := self._answered - wait.answered) and not hasattr(wait.request, "deadline"):
+                # With no deadline of its own, it does not time out while those ahead are being answered.
+                self.waiting[request_id] = wait._replace(since=now, answered=self._answered, ahead=wait.ahead - moved)
+                due = min(due, now + wait.seconds)
+            elif not wait.reply.done():
+                wait.reply.set_exception(timed_out(wait.request, wait.seconds))
+        self._plan_review(max(due, now + len(self.waiting) * _SECONDS_PER_WAIT))
+
+    def _push(self) -> None:
+        self._will_push = False
+        try:
+            self._writer.push()
+        except OSError:
+            self.end()
 
     def _on_backlog(self, waiting: bool) -> None:
         loop = asyncio.get_running_loop()
@@ -50,16 +108,18 @@ class _SharedLine(Line):
         if self.socket.fileno() >= 0:
             asyncio.get_running_loop().remove_reader(self.socket)
             self._on_backlog(False)
+            self._plan_review(math.inf)
             self._writer.unsent.clear()
             self.reader.clear()
             self.socket.close()
+        self._will_push = False
         for request_id in list(self.waiting):
             self._answer(request_id, "NotRunning", [ENDED])
 
     def _answer(self, request_id: int, error: str | None, result: Any) -> None:
-        self.answered += 1
-        if (future := self.waiting.pop(request_id, None)) and not future.done():
-            future.set_result((error, result))
+        self._answered += 1
+        if (wait := self.waiting.pop(request_id, None)) and not wait.reply.done():
+            wait.reply.set_result((error, result))
 
 
 class _Pipeline(_SharedLine):
@@ -94,27 +154,6 @@ class _Pipeline(_SharedLine):
         self._arrived.set()
 
 
-class _TimeLimit:
-    """Not a closure that sets itself again: that cycle would keep each answer until a full collection."""
-
-    def __init__(
-        self, line: _SharedLine, request: Message, reply: asyncio.Future[Any], seconds: float
-    ) -> None:
-        self._line, self._request, self._reply, self._seconds = line, request, reply, seconds
-        # A request with no deadline of its own does not time out while those ahead of it are being answered.
-        self._turn = line.answered + (0 if hasattr(request, "deadline") else len(line.waiting))
-        self._begin()
-
-    def _begin(self) -> None:
-        self.timer = self._reply.get_loop().call_later(self._seconds, self._passed, self._line.answered)
-
-    def _passed(self, answered_before: int) -> None:
-        if answered_before < min(self._turn, self._line.answered):
-            self._begin()
-        elif not self._reply.done():
-            self._reply.set_exception(timed_out(self._request, self._seconds))
-
-
 class AsyncConnection:
     is_async = True
 
@@ -136,16 +175,15 @@ class AsyncConnection:
             line = self._lines[loop] = _SharedLine(self._state_dir)
             if not line.write(line.pack(request_id, caller, request)):
                 raise NotRunning(ENDED)
-        reply = loop.create_future()
-        time_limit = None if timeout is None else _TimeLimit(line, request, reply, timeout)
-        line.waiting[request_id] = reply
+        line.expect(request_id, reply := loop.create_future(), request, math.inf if timeout is None else timeout)
         try:
             error, result = await reply
-        finally:
-            if time_limit:
-                time_limit.timer.cancel()
+        except BaseException:
             line.waiting.pop(request_id, None)
-        return outcome(error, result, then)
+            raise
+        if error:
+            raise named(error, result)
+        return then(result) if then else result
 
     run = staticmethod(await_exchanges)
 

@@ -6,7 +6,7 @@ import select
 import socket
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ipc import memory_file
@@ -21,12 +21,6 @@ from worker_runtime.system import linux
 _LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
 _LONGEST_POLL, _SEND_FLAGS = 2**31 - 1, int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
 ENDED = "MOP ended before it answered"
-
-
-def outcome(error: str | None, result: Any, then: Then | None) -> Any:
-    if error:
-        raise errors.named(error, result)
-    return then(result) if then else result
 
 
 def timed_out(request: Message, timeout: float | None) -> errors.Timeout:
@@ -46,7 +40,7 @@ class Line:
         self.reader, self._pack = Reader(self.socket, large=True), RenewedPacker(_LARGE).pack
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
-        self._poll, self._look = poller.poll, Watch(poller.poll,'c').look
+        self._poll, self._look = poller.poll, Watch(partial(poller.poll, 0),'c', 30e-6).look
         self.socket.settimeout(None)  # whatever default the application has set
         try:
             with linux.short_name(state_dir) as folder:
@@ -65,7 +59,6 @@ class Line:
     def exchange(self, caller: int | None, request: Message, timeout: float | None) -> bytes | None:
         """The reply, or None if the parent had gone before it could get the request."""
         data = frame(packed := self.pack(0, caller, request))
-        milliseconds = None if timeout is None else min(timeout * 1000, _LONGEST_POLL)
         try:
             if type(packed) is Laden:
                 for value in packed.attached:
@@ -77,7 +70,7 @@ class Line:
         except ConnectionError:
             return None
         # Not a blocking read, which the kernel also wakes, in vain, when the parent takes the request.
-        while self._look() or self._poll(milliseconds):
+        while self._look() or self._poll(None if timeout is None else min(timeout * 1000, _LONGEST_POLL)):
             if replies := self.reader.read():
                 return replies[0]
         raise TimeoutError
@@ -158,7 +151,9 @@ class Connection:
         if len(self._idle) < _MOST_IDLE_LINES:
             self._idle.append(line)
         _, error, result = unpack_plain(reply)
-        return outcome(error, result, then)
+        if error:
+            raise errors.named(error, result)
+        return then(result) if then else result
 
     run = staticmethod(run_exchanges)
 

@@ -23,6 +23,8 @@ from worker_runtime.running_step import Step
 if TYPE_CHECKING:
     from worker_runtime.host.wrapping import Wrapping
 
+_NO_ARGUMENTS, _NO_RESULT = values.encode({}), calls.Result(values.encode(None))
+
 
 class Invocation(NamedTuple):
     call: Callable[[], Any]
@@ -150,7 +152,7 @@ class Jobs:
             raise _Refusal(calls.Declined("Timeout", [f"{self._named(request)} did not begin in time"]))
         intake, form = self.intakes[request.name], request.form
         try:
-            given = values.decode(request.arguments)
+            given = {} if request.arguments == _NO_ARGUMENTS else values.decode(request.arguments)
             if form is None:
                 return intake.of_named(given) if intake.conversions else given
             if form == calls.ONE_ITEM:
@@ -172,6 +174,8 @@ class Jobs:
         return given[name]
 
     def _reply_of_action(self, request: calls.Action, result: object) -> Message:
+        if result is None:
+            return _NO_RESULT
         try:
             return calls.Result(values.encode_large(result, IN_MEMORY, self._here.transport.hold))
         except Invalid as error:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _SIDE_PATIENCE = 0.02
 _TIME_TO_AWAIT_A_TASK = 1.0
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})
+"""To find that a class lacks an attribute takes an exception, which is slow."""
 _calls_task: contextvars.ContextVar[list[asyncio.Task[Any]]] = contextvars.ContextVar("the call's task")
 
 
@@ -50,7 +52,7 @@ class Runner:
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         result = enter_user_code(function, *arguments, **keywords)
-        if hasattr(type(result), "__await__"):
+        if type(result) not in _PLAIN and hasattr(type(result), "__await__"):
             self.hook_task = self.begin(_await(result))
             try:
                 return self._finish(self.hook_task.get_loop(), self.hook_task)
@@ -82,19 +84,15 @@ class Runner:
 
     def hook_awaits_this_task(self) -> bool:
         """Directly, or through gather, wait_for or a TaskGroup, which all leave a callback on the task."""
-        import asyncio
-
-        task = asyncio.current_task()
         if not (held := _calls_task.get(None)) or held[0].done():
             return False
-        callbacks = [
-            getattr(callback, "func", callback) for callback, _ in getattr(task, "_callbacks", None) or ()
-        ]
-        return task is held[0] or any(
-            getattr(callback, "__name__", "") == "task_wakeup"
-            or str(callback.__module__).startswith("asyncio")
-            for callback in callbacks
-        )
+        if (task := sys.modules["asyncio"].current_task()) is held[0]:
+            return True
+        for callback, _ in reversed(getattr(task, "_callbacks", None) or ()):
+            callback = getattr(callback, "func", callback)
+            if getattr(callback, "__name__", "") == "task_wakeup" or str(callback.__module__).startswith("asyncio"):
+                return True
+        return False
 
     def prepare_for(self, *functions: Callable[..., Any]) -> None:
         """Other threads are about to call these, so start the loop if any is async."""
@@ -165,18 +163,17 @@ class Runner:
 
     def _watched_task(self, loop: Any, coroutine: Any, **options: Any) -> Any:
         """asyncio reports a failed task only when it is collected, and one kept on `self` never is."""
-
-        def report(task: Any) -> None:
-            if getattr(task, "_log_traceback", False):
-                failures.log(self._log, task.exception(), "a task failed, and nothing awaited it")
-
-        def ended(task: Any) -> None:
-            if getattr(task, "_log_traceback", False):
-                loop.call_later(_TIME_TO_AWAIT_A_TASK, report, task)
-
         task = sys.modules["asyncio"].Task(coroutine, loop=loop, **options)
-        task.add_done_callback(ended)
+        task.add_done_callback(self._task_ended)
         return task
+
+    def _task_ended(self, task: Any) -> None:
+        if getattr(task, "_log_traceback", False):
+            task.get_loop().call_later(_TIME_TO_AWAIT_A_TASK, self._report_task, task)
+
+    def _report_task(self, task: Any) -> None:
+        if getattr(task, "_log_traceback", False):
+            failures.log(self._log, task.exception(), "a task failed, and nothing awaited it")
 
     def forget_side_calls(self) -> None:
         while self._asked_aside:

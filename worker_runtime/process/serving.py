@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ class _MainThread:
         self._poller.register(checks, select.POLLIN)
         self._jobs: WorkerEnd | None = None
         self._job_lane_is_coming = False
-        self._after_a_job = Watch(lambda timeout: self._poller.poll(timeout, 3),'w')
+        self._after_a_job = Watch(partial(self._poller.poll, 0, 3),'w')
         self._watch: Watch | None = None
         self._side_by_side: OverlappingCalls | None = None
 
@@ -93,6 +94,8 @@ class _MainThread:
                 continue
             began = perf_counter()
             jobs.reply(host.handle(request), perf_counter() - began, jobs.count - 1)
+            if not (jobs.requests or host.runner.loop):  # the poller is the cheaper way to learn of more
+                return
 
     def _overlapping(self, jobs: WorkerEnd) -> "OverlappingCalls":
         if self._side_by_side is None:
