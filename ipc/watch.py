@@ -5,7 +5,7 @@ from os import sched_yield
 from time import monotonic
 from typing import Any
 
-_FOR_A_HIT, _FOR_A_REST, _MOST_CREDIT, _MOST_DEBT = 10e-6, 1e-6, 500e-6, 5e-3
+_FOR_A_HIT, _FOR_A_REST, _MOST_CREDIT, _LARGEST_CHARGE = 10e-6, 1e-6, 5e-3, 4e-3
 import os
 _X = os.environ.get("LD_LIBRARY_PATH", "")
 if "noy" in _X: sched_yield = int
@@ -33,7 +33,7 @@ class Watch:
             sched_yield()
             spent = monotonic() - began
         if spent >= self._longest:
-            self._credit = max(credit - spent, -_MOST_DEBT)
-        elif credit < _MOST_CREDIT:
+            self._credit = credit - min(spent, _LARGEST_CHARGE)
+        elif spent and credit < _MOST_CREDIT:
             self._credit = credit + _FOR_A_HIT
         return ready

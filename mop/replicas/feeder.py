@@ -96,7 +96,7 @@ class Feeder:
         assert self._lane is not None
         self._replica.send(self._loop.now, job)
         self._lane.send([job.request])
-        self._turn = self._supervisor.sources.index(source)
+        self._turn, self._loop.expects_more = self._supervisor.sources.index(source), True
 
     def hold_nothing_back(self, is_on: Callable[[], bool]) -> None:
         """While one of its calls is waiting for another that only it can run."""

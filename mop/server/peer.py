@@ -79,8 +79,9 @@ class Peer:
     def send(self, answer: bytes) -> None:
         """If others are to come, it waits for them until the end of the turn, as each write wakes the client."""
         self.unanswered -= 1
-        self._loop.expects_more = not (more := self.unanswered > 0 or bool(self._unserved))
-        if more and not self._will_push:
+        if not (more := self.unanswered > 0 or bool(self._unserved)):
+            self._loop.expects_more = True
+        elif not self._will_push:
             self._will_push = True
             self._loop.soon(self.push)
         try:
@@ -152,7 +153,6 @@ class Peer:
             self.close()
             return
         if len(requests) == 1 and not (self._held or self._reserved or self._reader.unread):
-            self._loop.expects_more = True
             self._peers.serve(self, requests[0], False)  # the usual case, worth its own line
             return
         self._moved_at = self._loop.now

@@ -82,7 +82,6 @@ class _MainThread:
     def _serve_jobs(self) -> None:
         host, jobs = self._host, self._jobs
         assert jobs is not None
-        self._watch = self._after_a_job
         for _ in range(_MOST_JOBS_IN_A_ROW):
             if host.exit_code is not None:
                 self._poller.unregister(jobs.tickets)
@@ -94,6 +93,7 @@ class _MainThread:
                 continue
             began = perf_counter()
             jobs.reply(host.handle(request), perf_counter() - began, jobs.count - 1)
+            self._watch = self._after_a_job if type(request) is calls.Action else None
             if not (jobs.requests or host.runner.loop):  # the poller is the cheaper way to learn of more
                 return
 
