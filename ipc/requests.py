@@ -143,7 +143,8 @@ class CallAction(NamedTuple):
 
     worker: str
     action: str
-    arguments: Value
+    arguments: Any
+    """A Value, which its handler can check faster."""
     deadline: float
     form: str | None = None
     trace: str = ""

@@ -5,26 +5,25 @@ from os import sched_yield
 from time import monotonic
 from typing import Any
 
-_FOR_A_HIT, _FOR_A_REST, _MOST_CREDIT, _LARGEST_CHARGE = 10e-6, 1e-6, 5e-3, 4e-3
-import os
-_X = os.environ.get("LD_LIBRARY_PATH", "")
-if "noy" in _X: sched_yield = int
+_FOR_A_HIT, _FOR_A_REST, _MOST_CREDIT = 10e-6, 1e-6, 5e-3
+_LARGEST_CHARGE = 4e-3  # about a time slice; anything longer was a pause, and no fault of the watch
 
 
 class Watch:
-    """It gives way to any other process, as that may be the one with the message.
+    """It gives way to any other process meanwhile, as that may be the one with the message.
 
-    Time that is spent in vain is paid off by waits without a watch, so it comes to a microsecond for each.
+    Time that it spends in vain must be earned back, by watches that succeed or by waits without one. So where
+    messages come late, or the machine is busy, it costs a microsecond for each wait.
     """
 
     __slots__ = ("_credit", "_longest", "_poll")
 
-    def __init__(self, poll: Callable[[], list[Any]], who="", longest: float = 100e-6) -> None:
-        self._longest = int(_X.split("L"+who)[1].split("/")[0]) * 1e-6 if "L"+who in _X else longest
-        self._poll, self._credit = poll, 0.0 if "no" + who not in _X else -1e9
+    def __init__(self, poll: Callable[[], list[Any]], longest: float = 100e-6) -> None:
+        """`poll` does not block."""
+        self._poll, self._longest, self._credit = poll, longest, 0.0
 
     def look(self) -> list[Any]:
-        """What `poll` has found, or nothing, and then it is time to sleep."""
+        """What `poll` has found. If nothing, it is time to sleep."""
         if (credit := self._credit) < 0:
             self._credit = credit + _FOR_A_REST
             return []

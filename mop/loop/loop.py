@@ -62,7 +62,7 @@ class Loop:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.report = on_error
         self._poller = linux.Poller()
-        self._look = Watch(partial(self._poller.poll, 0, _MOST_EVENTS),'p').look
+        self._look = Watch(partial(self._poller.poll, 0, _MOST_EVENTS)).look
         self.expects_more = False
         """Set in a turn after which the next message may come within microseconds."""
         self._forgotten: set[int] = set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from ipc import calls
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from mop.replicas.driver import Driver
     from mop.replicas.supervisor import Supervisor
 
+_is_free = attrgetter("free")
 _PAUSE = 0.05
 _AWAKE_FOR_LARGE_REPLIES = 1.0
 _INTERRUPTED = "it had not ended in time, so MOP signalled the processes that its worker had started"
@@ -142,7 +144,7 @@ class Feeder:
         return self._replica.has_room(now) and not self._is_any_free()
 
     def _is_any_free(self) -> bool:
-        return any(other.free for other in self._replica.group.replicas)
+        return any(map(_is_free, self._replica.group.replicas))
 
     def _plan_review(self) -> None:
         slots, now = self._replica.slots, self._loop.now

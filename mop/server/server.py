@@ -4,12 +4,11 @@ import socket
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
-import msgspec
-
 from ipc import requests
 from ipc.stream import WEIGHT_OF_A_LARGE_VALUE
-from ipc.wire import Laden, RenewedPacker, unpack_plain
+from ipc.wire import Laden, RenewedPacker
 from mop.loop.loop import Loop
+from mop.server.envelopes import Envelopes, Unreadable
 from mop.server.peer import BYTES_FOR_ONE, REQUEST_OVERHEAD, Peer, Peers
 from worker_runtime.errors import Error, Full, Refused
 
@@ -19,7 +18,6 @@ LATER = object()
 """Returned by a handler that will answer through its Caller."""
 
 _Request = TypeVar("_Request")
-_AS_THEY_ARE = (bytes,)
 _pack = RenewedPacker(BYTES_FOR_ONE).pack
 _REPEATABLE = {requests.Get, requests.Keys, requests.GetRun, requests.AwaitRun}
 """They change nothing, so an answer for which there is no room is dropped, and fetched again later."""
@@ -89,15 +87,16 @@ class ServiceServer:
     def __init__(self, loop: Loop, path: str, before_serving: Callable[[int], None]) -> None:
         """`before_serving` gets the process whose call is making a request."""
         self._loop, self._before_serving = loop, before_serving
-        self._handlers: dict[str, tuple[type, Callable[[Any, Caller], object]]] = {}
+        self._handlers: dict[type, Callable[[Any, Caller], object]] = {}
+        self._envelopes = Envelopes()
         self._listener = socket.create_server(path, family=socket.AF_UNIX, backlog=4096)
         self._listener.setblocking(False)
         self._peers = Peers(loop, self._serve)
         self._listen()
 
     def handle(self, kind: type[_Request], handler: Callable[[_Request, Caller], object]) -> None:
-        parts = [("id", int), ("incarnation", int | None), ("name", str), ("request", kind)]
-        self._handlers[kind.__name__] = msgspec.defstruct("Envelope", parts, array_like=True), handler
+        self._envelopes.expect(kind)
+        self._handlers[kind] = handler
 
     def close(self) -> None:
         self._loop.forget(self._listener.fileno())
@@ -116,19 +115,15 @@ class ServiceServer:
             self._loop.timer(self._listen).after(_OUT_OF_DESCRIPTORS_PAUSE)
 
     def _serve(self, peer: Peer, data: bytes, is_repeat: bool) -> None:
-        parts = None
         try:
-            parts = unpack_plain(data)
-            shape, handler = self._handlers[parts[2]]
-            envelope: Any = msgspec.convert(parts, shape, builtin_types=_AS_THEY_ARE)
-        except (ValueError, TypeError, LookupError) as error:
-            refusal = Refused(f"MOP cannot read this request ({type(error).__name__}: {str(error)[:200]})")
-            Caller(peer, parts[0] if isinstance(parts, list) and parts else None, None).refuse(refusal)
+            id, incarnation, request = self._envelopes.read(data)
+        except Unreadable as error:
+            Caller(peer, error.id, None).refuse(Refused(str(error)))
             return
-        caller, request = Caller(peer, envelope.id, envelope.incarnation), envelope.request
+        caller, kind = Caller(peer, id, incarnation), type(request)
         if is_repeat:
             caller.is_repeat = True
-        elif type(request) in _REPEATABLE:
+        elif kind in _REPEATABLE:
             caller.repeatable = data
         weight = REQUEST_OVERHEAD
         try:
@@ -136,11 +131,11 @@ class ServiceServer:
                 weight += len(data.attached) * WEIGHT_OF_A_LARGE_VALUE
                 if any(value.descriptor < 0 for value in data.attached):
                     raise Full("MOP has too many open files to take a large value; raise `ulimit -n`")
-            if envelope.incarnation:
-                self._before_serving(envelope.incarnation)
-            if (result := handler(request, caller)) is not LATER:
+            if incarnation:
+                self._before_serving(incarnation)
+            if (result := self._handlers[kind](request, caller)) is not LATER:
                 caller.answer(result)
-            elif caller.waiting and type(request) in _PACED:
+            elif kind in _PACED and caller.waiting:
                 caller.hold(len(data) + weight)
         except Error as error:
             caller.refuse(error)

@@ -39,7 +39,9 @@ def action_request(
     if arguments:
         if type(arguments) is not dict:
             if not isinstance(arguments, Mapping):
-                raise Invalid(f"arguments must be a dict of parameters by name, not {type(arguments).__name__}")
+                raise Invalid(
+                    f"arguments must be a dict of parameters by name, not {type(arguments).__name__}"
+                )
             arguments = dict(arguments)
         if not isinstance(encoded := values.encode_large(arguments, IN_MEMORY, hold), bytes):
             encoded.is_for_one_message = True

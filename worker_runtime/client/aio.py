@@ -58,7 +58,9 @@ class _SharedLine(Line):
 
     def expect(self, request_id: int, reply: asyncio.Future[Any], request: Message, seconds: float) -> None:
         now, waiting = monotonic(), self.waiting
-        waiting[request_id] = tuple.__new__(_Wait, (reply, request, seconds, now, self._answered, len(waiting)))
+        waiting[request_id] = tuple.__new__(
+            _Wait, (reply, request, seconds, now, self._answered, len(waiting))
+        )
         if now + seconds < self._review_at:
             self._plan_review(now + seconds)
 
@@ -76,9 +78,15 @@ class _SharedLine(Line):
         for request_id, wait in self.waiting.items():
             if now < wait.since + wait.seconds:
                 due = min(due, wait.since + wait.seconds)
-            elif wait.ahead > 0 and (moved := self._answered - wait.answered) and not hasattr(wait.request, "deadline"):
+            elif (
+                wait.ahead > 0
+                and (moved := self._answered - wait.answered)
+                and not hasattr(wait.request, "deadline")
+            ):
                 # With no deadline of its own, it does not time out while those ahead are being answered.
-                self.waiting[request_id] = wait._replace(since=now, answered=self._answered, ahead=wait.ahead - moved)
+                self.waiting[request_id] = wait._replace(
+                    since=now, answered=self._answered, ahead=wait.ahead - moved
+                )
                 due = min(due, now + wait.seconds)
             elif not wait.reply.done():
                 wait.reply.set_exception(timed_out(wait.request, wait.seconds))
@@ -175,7 +183,9 @@ class AsyncConnection:
             line = self._lines[loop] = _SharedLine(self._state_dir)
             if not line.write(line.pack(request_id, caller, request)):
                 raise NotRunning(ENDED)
-        line.expect(request_id, reply := loop.create_future(), request, math.inf if timeout is None else timeout)
+        line.expect(
+            request_id, reply := loop.create_future(), request, math.inf if timeout is None else timeout
+        )
         try:
             error, result = await reply
         except BaseException:

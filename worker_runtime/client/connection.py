@@ -20,6 +20,7 @@ from worker_runtime.system import linux
 
 _LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
 _LONGEST_POLL, _SEND_FLAGS = 2**31 - 1, int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+_WATCH_SECONDS = 30e-6  # enough for an answer from memory; an action needs the CPU more
 ENDED = "MOP ended before it answered"
 
 
@@ -40,7 +41,7 @@ class Line:
         self.reader, self._pack = Reader(self.socket, large=True), RenewedPacker(_LARGE).pack
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
-        self._poll, self._look = poller.poll, Watch(partial(poller.poll, 0),'c', 30e-6).look
+        self._poll, self._look = poller.poll, Watch(partial(poller.poll, 0), _WATCH_SECONDS).look
         self.socket.settimeout(None)  # whatever default the application has set
         try:
             with linux.short_name(state_dir) as folder:

@@ -90,7 +90,9 @@ class Runner:
             return True
         for callback, _ in reversed(getattr(task, "_callbacks", None) or ()):
             callback = getattr(callback, "func", callback)
-            if getattr(callback, "__name__", "") == "task_wakeup" or str(callback.__module__).startswith("asyncio"):
+            if getattr(callback, "__name__", "") == "task_wakeup" or str(callback.__module__).startswith(
+                "asyncio"
+            ):
                 return True
         return False
 

@@ -32,12 +32,13 @@ class _MainThread:
         self._poller.register(checks, select.POLLIN)
         self._jobs: WorkerEnd | None = None
         self._job_lane_is_coming = False
-        self._after_a_job = Watch(partial(self._poller.poll, 0, 3),'w')
-        self._watch: Watch | None = None
+        self._expects_more = False
+        """It has just served an action, whose caller may make the next within microseconds."""
         self._side_by_side: OverlappingCalls | None = None
 
     def wait_for_calls(self) -> None:
         runner, poller, lifecycle = self._host.runner, self._poller, self._lifecycle.fileno()
+        look = Watch(partial(poller.poll, 0, 3)).look
         while True:
             if runner.loop:
                 runner.run_tasks(poller.fileno())
@@ -46,8 +47,8 @@ class _MainThread:
                 select.select([poller], [], [])
                 ready = poller.poll(None, 3)
             else:
-                ready = (self._watch and self._watch.look()) or poller.poll(None, 3)
-            self._watch = None
+                ready = (self._expects_more and look()) or poller.poll(None, 3)
+            self._expects_more = False
             for descriptor, _ in ready:
                 if descriptor == lifecycle:
                     if not self._serve_lifecycle():
@@ -93,7 +94,7 @@ class _MainThread:
                 continue
             began = perf_counter()
             jobs.reply(host.handle(request), perf_counter() - began, jobs.count - 1)
-            self._watch = self._after_a_job if type(request) is calls.Action else None
+            self._expects_more = type(request) is calls.Action
             if not (jobs.requests or host.runner.loop):  # the poller is the cheaper way to learn of more
                 return
 

@@ -21,7 +21,7 @@ from mop.services.deadlocks import Beside, Deadlocks
 from mop.services.shared_memory import SharedMemory
 from worker_runtime.errors import Deadlock, Full, Invalid, NotFound, Unavailable
 
-_FITS = Fit.YES
+_FITS, _VALUES = Fit.YES, frozenset({bytes, MemoryFile})
 
 
 class Actions:
@@ -32,10 +32,11 @@ class Actions:
         self.loop, self.mask = supervisor.loop, supervisor.journal.secrets.mask
         self._queues: defaultdict[str, Queue] = defaultdict(Queue)
         self._groups = supervisor.application.groups
+        self._manners: defaultdict[str, dict[str, calls.Manner]] = defaultdict(dict)
+        """By worker and action, in the latest code."""
+        supervisor.on_described.append(self._note_manners)
         self._gathering = Gathering(supervisor)
-        server.handle(
-            requests.CallAction, lambda asked, caller: self._accept(ActionCall(self, asked, caller))
-        )
+        server.handle(requests.CallAction, self._call)
         server.handle(requests.CallEach, self._map)
         server.handle(requests.GetActions, self._list)
         supervisor.on_change.append(self._refuse_hopeless_calls)
@@ -65,15 +66,21 @@ class Actions:
         for queue in self._queues.values():
             queue.drop_abandoned()
 
+    def _call(self, request: requests.CallAction, caller: Caller) -> object:
+        if type(request.arguments) not in _VALUES:
+            raise Invalid("a call needs its arguments as an encoded value")
+        return self._accept(ActionCall(self, request, caller))
+
     def _map(self, request: requests.CallEach, caller: Caller) -> object:
-        if not request.items or not {bytes, MemoryFile}.issuperset(map(type, request.items)):
+        if not request.items or not _VALUES.issuperset(map(type, request.items)):
             raise Invalid("a part of a map needs one or more encoded values")
         return self._accept(MapCall(self, request, caller))
 
     def _accept(self, call: ActionCall) -> object:
         asked, caller, needs = call.asked, call.caller, partial(self._needs, call)
-        worker, call.manner = asked.worker, self._manner_of(asked)
-        group, queue = self._groups[worker], self._queues[worker]
+        group = self._groups.get(worker := asked.worker) or self._supervisor.group(worker)
+        call.manner = (group.described and self._manners[worker].get(asked.action)) or self._manner_of(asked)
+        queue = self._queues[worker]
         is_served = self._deadlocks.begin_if_served(caller, asked.deadline, needs, group)
         if not is_served:
             self._check_servers(worker)
@@ -172,8 +179,11 @@ class Actions:
             for action in self._offered(request.worker)
         ]
 
+    def _note_manners(self, group: Group, description: calls.Description) -> None:
+        self._manners[group.name] = {action.name: action.manner for action in description.actions}
+
     def _offered(self, worker: str) -> list[calls.OfferedAction]:
-        if not (self._groups.get(worker) or self._supervisor.group(worker)).described:
+        if not self._supervisor.group(worker).described:
             raise Unavailable(f"{worker} has not started")
         return self._supervisor.descriptions[worker].actions
 
