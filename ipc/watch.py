@@ -1,7 +1,8 @@
 """Watching for a message that is about to come, since going to sleep and being woken takes longer."""
 
+import math
+import os
 from collections.abc import Callable
-from os import sched_yield
 from time import monotonic
 from typing import Any
 
@@ -20,7 +21,8 @@ class Watch:
 
     def __init__(self, poll: Callable[[], list[Any]], longest: float = 100e-6) -> None:
         """`poll` does not block."""
-        self._poll, self._longest, self._credit = poll, longest, 0.0
+        self._poll, self._longest = poll, longest
+        self._credit = 0.0 if len(os.sched_getaffinity(0)) > 1 else -math.inf  # one CPU gains nothing
 
     def look(self) -> list[Any]:
         """What `poll` has found. If nothing, it is time to sleep."""
@@ -29,7 +31,7 @@ class Watch:
             return []
         poll, began, spent = self._poll, monotonic(), 0.0
         while not (ready := poll()) and spent < self._longest:
-            sched_yield()
+            os.sched_yield()
             spent = monotonic() - began
         if spent >= self._longest:
             self._credit = credit - min(spent, _LARGEST_CHARGE)

@@ -77,7 +77,7 @@ class Peer:
         return not self.congested and (size <= _SMALL_ANSWER or self._peers.outgoing.fits(size))
 
     def send(self, answer: bytes) -> None:
-        """If others are to come, it waits for them until the end of the turn, as each write wakes the client."""
+        """It waits for any others until the end of the turn, since each write wakes the client."""
         self.unanswered -= 1
         if not (more := self.unanswered > 0 or bool(self._unserved)):
             self._loop.expects_more = True

@@ -88,9 +88,11 @@ class Actions:
             self._make_room(queue, call)
         if not (is_served or self._deadlocks.begin(caller, asked.deadline, needs)):
             raise Deadlock(f"{call.name} can never run: every replica of {worker} is waiting on this caller")
-        if queue.count or not self._begin_at_once(call, group):
-            if queue.add(call) or group.policy.range:
-                self._supervisor.wake(worker)
+        has_begun = not queue.count and self._begin_at_once(call, group)
+        if not has_begun and queue.add(call):
+            self._supervisor.wake(worker)
+        elif group.policy.range:
+            self._supervisor.on_work(group)
         return LATER
 
     def _check_servers(self, worker: str) -> None:
@@ -113,8 +115,6 @@ class Actions:
                     return False
                 call.give_to(replica, manner)
                 driver.feeder.begin(call, self)
-                if group.policy.range:
-                    self._supervisor.on_work(group)
                 return True
         return False
 
