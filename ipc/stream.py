@@ -177,6 +177,10 @@ class Writer:
                 self._on_backlog(True)
         return self.unsent.size
 
+    def clear(self) -> None:
+        self.unsent.clear()
+        self._has_backlog = False
+
     def flush(self) -> None:
         """Calls `on_lost` if the connection has failed."""
         try:

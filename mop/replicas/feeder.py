@@ -91,7 +91,7 @@ class Feeder:
     @property
     def is_idle(self) -> bool:
         """Of a replica that is free: every source has had its turn, and none keeps it."""
-        return not self._replica.feed_pending and self._pause.due is None
+        return not (self._replica.feed_pending or self._is_in_bulk) and self._pause.due is None
 
     def begin(self, job: Job, source: Source) -> None:
         """Spares a job that runs alone its queue, and the other sources a question. It must be idle."""

@@ -125,7 +125,7 @@ class Peer:
             self._connection.close()
             for waiting in (
                 self._reader,
-                self._writer.unsent,
+                self._writer,
                 self._unserved,
                 self._repeats,
                 self._when_clear,
@@ -141,7 +141,7 @@ class Peer:
         self._watch(self._flush)
 
     def _lose(self) -> None:
-        self._writer.unsent.clear()
+        self._writer.clear()
         self.close()
 
     def _read(self) -> None:

@@ -117,7 +117,7 @@ class _SharedLine(Line):
             asyncio.get_running_loop().remove_reader(self.socket)
             self._on_backlog(False)
             self._plan_review(math.inf)
-            self._writer.unsent.clear()
+            self._writer.clear()
             self.reader.clear()
             self.socket.close()
         self._will_push = False

@@ -29,7 +29,7 @@ class ActionCall(Job):
 
     def __init__(self, actions: Actions, asked: requests.CallAction, caller: Caller) -> None:
         Job.__init__(self, f"the action {asked.action}", None, REQUEST)
-        self.request = tuple.__new__(calls.Action, asked[1:])
+        self.request = tuple.__new__(calls.Action, asked[1:])  # the same fields, without the worker
         self._actions, self.asked, self.caller = actions, asked, caller
         self.server: Replica | None = None
         self.came = actions.loop.now
