@@ -81,7 +81,9 @@ class Actions:
         group = self._groups.get(worker := asked.worker) or self._supervisor.group(worker)
         call.manner = (group.described and self._manners[worker].get(asked.action)) or self._manner_of(asked)
         queue = self._queues[worker]
-        is_served = not call.large_size and self._deadlocks.begin_if_served(caller, asked.deadline, needs, group)
+        is_served = not call.large_size and self._deadlocks.begin_if_served(
+            caller, asked.deadline, needs, group
+        )
         if not is_served:
             self._check_servers(worker)
         if call.large_size or (queue.count and queue.is_at_limit):
