@@ -13,11 +13,11 @@ from os import read
 from socket import MSG_NOSIGNAL, recv_fds, socket  # now, before gevent can replace it
 from typing import Any
 
-from ipc.stream import Reader, Unsent, frame, send_large
+from ipc.stream import USUAL_READ, Reader, Unsent, frame, send_large
 from ipc.wire import Laden, Message, RenewedPacker, make, unpack, unpack_plain
 
 _TICKET = struct.Struct("Q")
-_USUAL_READ, _ALL_TICKETS = 16 * 1024, 64 * 1024
+_ALL_TICKETS = 64 * 1024
 _NO_SIGPIPE = int(MSG_NOSIGNAL)  # a worker may have made that signal fatal again
 
 
@@ -25,8 +25,8 @@ class _End:
     def __init__(self, connection: socket, tickets: int) -> None:
         self.socket, self.tickets = connection, tickets
         self._reader, self._pack = (
-            Reader(connection, usual_read=_USUAL_READ, large=True),
-            RenewedPacker(_USUAL_READ).pack,
+            Reader(connection, usual_read=USUAL_READ, large=True),
+            RenewedPacker(USUAL_READ).pack,
         )
         self.count = 0
         """The number of the next request."""

@@ -23,7 +23,9 @@ SOCKETS_FOLDER = "sockets"
 SERVICE_SOCKET = f"{SOCKETS_FOLDER}/mop"
 
 _LENGTH, _DESCRIPTOR = struct.Struct("!I"), struct.Struct("i")
-_SMALL_READ, _LARGE_READ = 448, 256 * 1024  # the first fits Python's own, quicker, allocator
+_SMALL_READ, _LARGE_READ = 448, 256 * 1024  # the first fits Python's own allocator, and spares the heap
+USUAL_READ = 16 * 1024
+"""For a lane that carries users' values, most of which then come in one read."""
 _MOST_GATHERED = 4096
 _EMPTY_FRAME, _ROOM_FOR_ONE = _LENGTH.pack(0), socket.CMSG_LEN(_DESCRIPTOR.size)
 _NO_SIGPIPE, _NOT_INHERITED, _CUT = map(

@@ -226,7 +226,14 @@ class Feeder:
     def _settle(self, job: Job, reply: Message, exit_code: int | None, seconds: float) -> None:
         driver, kind, key = self._driver, type(reply), job.pace_key or job.label
         times = self._times.by_key.get(key) or self._times.of(job.counted_as, job.called, key)
-        if kind is calls.Interrupted:
+        if kind is calls.Result:
+            try:
+                job.answered(reply)  # first, so that its caller goes on meanwhile
+            finally:
+                driver.history.count(job.counted_as, time.time(), seconds, 0)
+                times.add(seconds)
+                self._replica.losses.request_succeeded()
+        elif kind is calls.Interrupted:
             driver.history.count(job.counted_as, time.time(), seconds, 1)
             times.add(seconds)
             self._supervisor.events.emit(WorkerCallInterrupted(driver.origin, job.label, _INTERRUPTED))
@@ -243,9 +250,9 @@ class Feeder:
                 if kind is calls.Done:
                     self._times.last_good_cycle = time.time()
             else:
-                count, errors = (1, 0) if kind is calls.Result else job.tally(reply)
+                count, errors = job.tally(reply)
                 driver.history.count(job.counted_as, time.time(), seconds, errors, count)
-                times.add(seconds) if count == 1 else times.add_several(seconds, count)
+                times.add_several(seconds, count)
                 if count > errors:
                     self._replica.losses.request_succeeded()
             job.answered(reply)

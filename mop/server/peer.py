@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from ipc.stream import MAX_REQUEST_BYTES, Reader, Writer
+from ipc.stream import MAX_REQUEST_BYTES, USUAL_READ, Reader, Writer
 from mop.core.budget import Budget
 from mop.loop.loop import Loop
 
@@ -48,7 +48,7 @@ class Peer:
     def __init__(self, peers: Peers, connection: socket.socket) -> None:
         self._peers, self._loop, self._connection = peers, peers.loop, connection
         connection.setblocking(False)
-        self._reader = Reader(connection, MAX_REQUEST_BYTES, large=True)
+        self._reader = Reader(connection, MAX_REQUEST_BYTES, USUAL_READ, large=True)
         self._writer = Writer(connection, lambda waiting: None, self.close)
         self.gone = self._awaiting_room = self._repeating = self._is_queued = self._will_push = False
         self.unanswered = 0

@@ -11,7 +11,7 @@ from typing import Any
 
 from ipc import memory_file
 from ipc.large import Hold
-from ipc.stream import MAX_REQUEST_BYTES, SERVICE_SOCKET, Reader, Unsent, frame, send_large
+from ipc.stream import MAX_REQUEST_BYTES, SERVICE_SOCKET, USUAL_READ, Reader, Unsent, frame, send_large
 from ipc.watch import Watch
 from ipc.wire import Laden, Message, RenewedPacker, unpack_plain
 from worker_runtime import errors, in_progress
@@ -38,7 +38,8 @@ class Line:
 
     def __init__(self, state_dir: str) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
-        self.reader, self._pack = Reader(self.socket, large=True), RenewedPacker(_LARGE).pack
+        self.reader = Reader(self.socket, usual_read=USUAL_READ, large=True)
+        self._pack = RenewedPacker(_LARGE).pack
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
         self._poll, self._look = poller.poll, Watch(partial(poller.poll, 0), _WATCH_SECONDS).look

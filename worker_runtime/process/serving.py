@@ -3,7 +3,7 @@
 import os
 import select
 import socket
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -38,7 +38,6 @@ class _MainThread:
 
     def wait_for_calls(self) -> None:
         runner, poller, lifecycle = self._host.runner, self._poller, self._lifecycle.fileno()
-        look = Watch(partial(poller.poll, 0, 3)).look
         while True:
             if runner.loop:
                 runner.run_tasks(poller.fileno())
@@ -47,7 +46,7 @@ class _MainThread:
                 select.select([poller], [], [])
                 ready = poller.poll(None, 3)
             else:
-                ready = (self._expects_more and look()) or poller.poll(None, 3)
+                ready = (self._expects_more and self._watch.look()) or poller.poll(None, 3)
             self._expects_more = False
             for descriptor, _ in ready:
                 if descriptor == lifecycle:
@@ -58,6 +57,10 @@ class _MainThread:
                     self._serve_checks() if descriptor == self._checks else self._serve_jobs()
                 except ConnectionError:  # the keeper will call `stop` in the dead parent's place
                     poller.unregister(descriptor)
+
+    @cached_property
+    def _watch(self) -> Watch:
+        return Watch(partial(self._poller.poll, 0, 3))
 
     def _serve_lifecycle(self) -> bool:
         """Returns whether more may come."""
