@@ -5,14 +5,14 @@ import os
 import select
 import socket
 import threading
-import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ipc import memory_file
 from ipc.large import Hold
-from ipc.stream import MAX_REQUEST_BYTES, SERVICE_SOCKET, Reader, Unsent, frame, send_large
+from ipc.stream import MAX_REQUEST_BYTES, SERVICE_SOCKET, USUAL_READ, Reader, Unsent, frame, send_large
+from ipc.watch import Watch
 from ipc.wire import Laden, Message, RenewedPacker, unpack_plain
 from worker_runtime import errors, in_progress
 from worker_runtime.client.transport import DEFAULT_TIMEOUT, Answer, Pipeline, Then, Transport, run_exchanges
@@ -20,14 +20,8 @@ from worker_runtime.system import linux
 
 _LARGE, _SHORTEST_WAIT, _MOST_IDLE_LINES = 64 * 1024, 0.001, 8
 _LONGEST_POLL, _SEND_FLAGS = 2**31 - 1, int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
-_WATCH_SECONDS, _UNWATCHED_AFTER_A_MISS = 30e-6, 100
+_WATCH_SECONDS = 30e-6  # enough for an answer from memory; an action needs the CPU more
 ENDED = "MOP ended before it answered"
-
-
-def outcome(error: str | None, result: Any, then: Then | None) -> Any:
-    if error:
-        raise errors.named(error, result)
-    return then(result) if then else result
 
 
 def timed_out(request: Message, timeout: float | None) -> errors.Timeout:
@@ -44,10 +38,11 @@ class Line:
 
     def __init__(self, state_dir: str) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
-        self.reader, self._pack = Reader(self.socket, large=True), RenewedPacker(_LARGE).pack
+        self.reader = Reader(self.socket, usual_read=USUAL_READ, large=True)
+        self._pack = RenewedPacker(_LARGE).pack
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
-        self._poll, self._unwatched = poller.poll, 0
+        self._poll, self._look = poller.poll, Watch(partial(poller.poll, 0), _WATCH_SECONDS).look
         self.socket.settimeout(None)  # whatever default the application has set
         try:
             with linux.short_name(state_dir) as folder:
@@ -66,7 +61,6 @@ class Line:
     def exchange(self, caller: int | None, request: Message, timeout: float | None) -> bytes | None:
         """The reply, or None if the parent had gone before it could get the request."""
         data = frame(packed := self.pack(0, caller, request))
-        milliseconds = None if timeout is None else min(timeout * 1000, _LONGEST_POLL)
         try:
             if type(packed) is Laden:
                 for value in packed.attached:
@@ -78,25 +72,10 @@ class Line:
         except ConnectionError:
             return None
         # Not a blocking read, which the kernel also wakes, in vain, when the parent takes the request.
-        while self._answered_at_once() or self._poll(milliseconds):
+        while self._look() or self._poll(None if timeout is None else min(timeout * 1000, _LONGEST_POLL)):
             if replies := self.reader.read():
                 return replies[0]
         raise TimeoutError
-
-    def _answered_at_once(self) -> bool:
-        """Going to sleep and being woken takes longer than an answer from memory, so watch for a moment.
-
-        On a busy machine, or for slower requests, that is wasted; so after a miss it is left out for a while.
-        """
-        if self._unwatched:
-            self._unwatched -= 1
-            return False
-        until = time.monotonic() + _WATCH_SECONDS
-        while not self._poll(0):
-            if time.monotonic() > until:
-                self._unwatched = _UNWATCHED_AFTER_A_MISS
-                return False
-        return True
 
     def __del__(self) -> None:
         self.socket.close()
@@ -174,7 +153,9 @@ class Connection:
         if len(self._idle) < _MOST_IDLE_LINES:
             self._idle.append(line)
         _, error, result = unpack_plain(reply)
-        return outcome(error, result, then)
+        if error:
+            raise errors.named(error, result)
+        return then(result) if then else result
 
     run = staticmethod(run_exchanges)
 

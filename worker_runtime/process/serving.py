@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from ipc import calls
 from ipc.channels import Replier
 from ipc.heartbeat import Answerer
 from ipc.job_lane import WorkerEnd
+from ipc.watch import Watch
 from worker_runtime import failures
 from worker_runtime.process import ending, output
 from worker_runtime.process.process_host import ProcessHost
@@ -30,6 +32,8 @@ class _MainThread:
         self._poller.register(checks, select.POLLIN)
         self._jobs: WorkerEnd | None = None
         self._job_lane_is_coming = False
+        self._expects_more = False
+        """It has just served an action, whose caller may make the next within microseconds."""
         self._side_by_side: OverlappingCalls | None = None
 
     def wait_for_calls(self) -> None:
@@ -37,9 +41,14 @@ class _MainThread:
         while True:
             if runner.loop:
                 runner.run_tasks(poller.fileno())
+                ready = poller.poll(0, 3)
             elif select.select is not unpatched.select:  # gevent's, which runs the worker's greenlets
                 select.select([poller], [], [])
-            for descriptor, _ in poller.poll(0 if runner.loop else None, 3):
+                ready = poller.poll(None, 3)
+            else:
+                ready = (self._expects_more and self._watch.look()) or poller.poll(None, 3)
+            self._expects_more = False
+            for descriptor, _ in ready:
                 if descriptor == lifecycle:
                     if not self._serve_lifecycle():
                         return
@@ -48,6 +57,10 @@ class _MainThread:
                     self._serve_checks() if descriptor == self._checks else self._serve_jobs()
                 except ConnectionError:  # the keeper will call `stop` in the dead parent's place
                     poller.unregister(descriptor)
+
+    @cached_property
+    def _watch(self) -> Watch:
+        return Watch(partial(self._poller.poll, 0, 3))
 
     def _serve_lifecycle(self) -> bool:
         """Returns whether more may come."""
@@ -84,6 +97,9 @@ class _MainThread:
                 continue
             began = perf_counter()
             jobs.reply(host.handle(request), perf_counter() - began, jobs.count - 1)
+            self._expects_more = type(request) is calls.Action
+            if not (jobs.requests or host.runner.loop):  # the poller is the cheaper way to learn of more
+                return
 
     def _overlapping(self, jobs: WorkerEnd) -> "OverlappingCalls":
         if self._side_by_side is None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from time import monotonic
 
 from ipc import calls, requests
 from ipc.memory_file import MemoryFile
@@ -20,6 +21,8 @@ from mop.services.deadlocks import Beside, Deadlocks
 from mop.services.shared_memory import SharedMemory
 from worker_runtime.errors import Deadlock, Full, Invalid, NotFound, Unavailable
 
+_FITS, _VALUES = Fit.YES, frozenset({bytes, MemoryFile})
+
 
 class Actions:
     def __init__(
@@ -28,10 +31,12 @@ class Actions:
         self._supervisor, self._deadlocks, self._shared_memory = supervisor, deadlocks, shared_memory
         self.loop, self.mask = supervisor.loop, supervisor.journal.secrets.mask
         self._queues: defaultdict[str, Queue] = defaultdict(Queue)
+        self._groups = supervisor.application.groups
+        self._manners: defaultdict[str, dict[str, calls.Manner]] = defaultdict(dict)
+        """By worker and action, in the latest code."""
+        supervisor.on_described.append(self._note_manners)
         self._gathering = Gathering(supervisor)
-        server.handle(
-            requests.CallAction, lambda asked, caller: self._accept(ActionCall(self, asked, caller))
-        )
+        server.handle(requests.CallAction, self._call)
         server.handle(requests.CallEach, self._map)
         server.handle(requests.GetActions, self._list)
         supervisor.on_change.append(self._refuse_hopeless_calls)
@@ -40,7 +45,9 @@ class Actions:
         queue = self._queues.get(driver.name)
         if not (queue and queue.count):
             return None
-        for line in queue.lines() if queue.apart else (queue.plain,):
+        if not queue.apart:
+            return self._take_from(driver, queue, queue.plain)
+        for line in queue.lines():
             if job := self._take_from(driver, queue, line):
                 return job
         return None
@@ -55,51 +62,84 @@ class Actions:
 
     def drop_abandoned(self) -> None:
         """They may hold large values."""
+        self._deadlocks.forget_ended()
         for queue in self._queues.values():
             queue.drop_abandoned()
 
+    def _call(self, request: requests.CallAction, caller: Caller) -> object:
+        if type(request.arguments) not in _VALUES:
+            raise Invalid("a call needs its arguments as an encoded value")
+        return self._accept(ActionCall(self, request, caller))
+
     def _map(self, request: requests.CallEach, caller: Caller) -> object:
-        if not request.items or not {bytes, MemoryFile}.issuperset(map(type, request.items)):
+        if not request.items or not _VALUES.issuperset(map(type, request.items)):
             raise Invalid("a part of a map needs one or more encoded values")
         return self._accept(MapCall(self, request, caller))
 
     def _accept(self, call: ActionCall) -> object:
-        worker, call.manner = call.asked.worker, self._manner_of(call.asked)
-        servers = self._deadlocks.servers_of(worker)
-        if not servers:
+        asked, caller, needs = call.asked, call.caller, partial(self._needs, call)
+        group = self._groups.get(worker := asked.worker) or self._supervisor.group(worker)
+        call.manner = (group.described and self._manners[worker].get(asked.action)) or self._manner_of(asked)
+        queue = self._queues[worker]
+        is_served = not call.large_size and self._deadlocks.begin_if_served(
+            caller, asked.deadline, needs, group
+        )
+        if not is_served:
+            self._check_servers(worker)
+        if call.large_size or (queue.count and queue.is_at_limit):
+            self._make_room(queue, call)
+        if not (is_served or self._deadlocks.begin(caller, asked.deadline, needs)):
+            raise Deadlock(f"{call.name} can never run: every replica of {worker} is waiting on this caller")
+        has_begun = not queue.count and self._begin_at_once(call, group)
+        if not has_begun and queue.add(call):
+            self._supervisor.wake(worker)
+        elif group.policy.range:
+            self._supervisor.on_work(group)
+        return LATER
+
+    def _check_servers(self, worker: str) -> None:
+        if not (servers := self._deadlocks.servers_of(worker)):
             raise _stopped(worker)
         if not any(replica.ever_started for replica in servers):
             raise Unavailable(
                 f"{worker} has not started yet; give it a lower start_priority than its callers"
             )
-        queue = self._queues[worker]
-        if call.large_size or queue.is_at_limit:
-            self._make_room(queue, call)
-        if not self._deadlocks.begin(call.caller, call.asked.deadline, partial(self._needs, call)):
-            raise Deadlock(f"{call.name} can never run: every replica of {worker} is waiting on this caller")
-        queue.add(call)
-        self._supervisor.wake(worker)
-        return LATER
+
+    def _begin_at_once(self, call: ActionCall, group: Group) -> bool:
+        """If the queue would only hand it on, to the first replica that is free."""
+        for replica in group.replicas:
+            if replica.free:
+                driver = self._supervisor.driver(replica)
+                manner = driver.actions.get(call.asked.action)
+                if not manner or manner.batch or manner.concurrency or not driver.feeder.is_idle:
+                    return False
+                if call.asked.deadline <= monotonic() or call.caller.peer.congested:
+                    return False
+                call.give_to(replica, manner)
+                driver.feeder.begin(call, self)
+                return True
+        return False
 
     def _make_room(self, queue: Queue, call: ActionCall) -> None:
         queue.drop_abandoned()
         if queue.is_at_limit:
             raise Full(f"the queue of calls to {call.asked.worker} is full, at 1,000 calls or 64 MiB")
         if call.large_size:
+            self._deadlocks.forget_ended()
             self._shared_memory.admit(call.large_size)
 
     def _take_from(self, driver: Driver, queue: Queue, line: Line) -> Job | Pause | None:
         if (call := self._next_for(driver, queue, line)) is None:
             return None
         replica, manner = driver.replica, driver.actions[call.asked.action]
-        is_short = len(line) < manner.batch and not queue.is_at_limit
+        is_short = manner.batch and len(line) < manner.batch and not queue.is_at_limit
         if is_short and not self._gathering.is_over(driver.name, call.came + manner.wait):
             return None
         if replica.calls:
             may_go_ahead = call.pace_key is not None and not manner.batch
             if (
                 fit := replica.slots.fit(call.label, manner.concurrency, may_go_ahead=may_go_ahead)
-            ) is not Fit.YES:
+            ) is not _FITS:
                 return Pause() if fit is Fit.WHEN_FREE else None
         queue.pop(line).give_to(replica, manner)
         if not manner.batch:
@@ -140,6 +180,9 @@ class Actions:
             {"name": action.name, "help": action.help, "parameters": list(map(_listed, action.parameters))}
             for action in self._offered(request.worker)
         ]
+
+    def _note_manners(self, group: Group, description: calls.Description) -> None:
+        self._manners[group.name] = {action.name: action.manner for action in description.actions}
 
     def _offered(self, worker: str) -> list[calls.OfferedAction]:
         if not self._supervisor.group(worker).described:
