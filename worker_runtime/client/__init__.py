@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ipc import requests
-from ipc.large import IN_MEMORY, Hold, Value
+from ipc.large import IN_A_CALL, Hold, Value
 from ipc.wire import Message
 from worker_runtime import in_progress, values
 from worker_runtime.client.routes import Routes
@@ -43,7 +43,7 @@ def action_request(
                     f"arguments must be a dict of parameters by name, not {type(arguments).__name__}"
                 )
             arguments = dict(arguments)
-        if not isinstance(encoded := values.encode_large(arguments, IN_MEMORY, hold), bytes):
+        if not isinstance(encoded := values.encode_large(arguments, IN_A_CALL, hold), bytes):
             encoded.is_for_one_message = True
     if not (type(worker) is type(action) is str and len(worker) + len(action) <= values.MAX_NAME_CHARACTERS):
         _names(worker, action)

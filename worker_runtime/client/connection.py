@@ -177,7 +177,14 @@ class Connection:
             self._state_dir, lambda: incarnation if occupied() and os.getpid() == pid else None
         )
 
+    @cached_property
+    def store_lane(self) -> Any:
+        from worker_runtime.client.store_lane import StoreLane
+
+        return StoreLane(self._state_dir)
+
     def close(self) -> None:
         self._idle = []
+        vars(self).pop("store_lane", None)
         if "aio" in vars(self):
             self.aio.close()

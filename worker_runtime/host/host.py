@@ -116,6 +116,7 @@ class Host:
 
     def _initialize(self, request: calls.Initialize) -> Message:
         self.context.options = codec.decode(request.options)
+        self.runner.new_loop = getattr(self._kind, "_new_event_loop", None)  # `http` has its own
         preparing.prepare(self._kind, self.context, self.runner)
         worker = enter_user_code(create, self._kind, self.context)
         hooks = {name: self._hook(name) for name in checks.HOOKS[:2] if loader.overrides(self._kind, name)}

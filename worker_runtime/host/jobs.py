@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ipc import calls, requests
-from ipc.large import DURABLE, IN_MEMORY, Large, Value, reference_in
+from ipc.large import DURABLE, IN_A_CALL, IN_MEMORY, Large, Value, reference_in
 from ipc.wire import Message
 from worker_runtime import failures, in_progress, values
 from worker_runtime.api.context import Context
@@ -176,8 +176,9 @@ class Jobs:
     def _reply_of_action(self, request: calls.Action, result: object) -> Message:
         if result is None:
             return _NO_RESULT
+        limit = IN_MEMORY if request.form == calls.ONE_ITEM else IN_A_CALL  # a file would end a map's chunk
         try:
-            return calls.Result(values.encode_large(result, IN_MEMORY, self._here.transport.hold))
+            return calls.Result(values.encode_large(result, limit, self._here.transport.hold))
         except Invalid as error:
             self.log_failure(request, Refused(f"its result: {error}"))
             return calls.Declined("RemoteError", [f"the result of {self._named(request)}: {error}"])

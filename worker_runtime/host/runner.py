@@ -43,6 +43,7 @@ class Runner:
         self._log = log
         self._runner: asyncio.Runner | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
+        self.new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None
         self.hook_task: asyncio.Task[Any] | None = None
         self.main_thread = get_ident()
         greenlet = sys.modules.get("greenlet")
@@ -184,7 +185,12 @@ class Runner:
     def run_tasks(self, descriptor: int) -> None:
         """Keep the worker's tasks going until `descriptor` is readable."""
         loop = self.own_loop()
-        loop.add_reader(descriptor, loop.stop)
+
+        def stop() -> None:
+            loop.remove_reader(descriptor)  # uvloop would keep a second stop for its next run
+            loop.stop()
+
+        loop.add_reader(descriptor, stop)
         try:
             loop.run_forever()
         except KeyboardInterrupt:  # a task raised it, and is reported like any that fails
@@ -201,7 +207,7 @@ class Runner:
         import asyncio
 
         if self.loop is None:
-            self._runner = asyncio.Runner()
+            self._runner = asyncio.Runner(loop_factory=self.new_loop)
             self.loop = self._runner.get_loop()
             self.loop.set_task_factory(self._watched_task)
         asyncio.set_event_loop(self.loop)  # an `asyncio.run` in a sync hook unsets it

@@ -6,6 +6,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from ipc import calls, requests, trays
+from ipc.large import IN_MEMORY
 from ipc.memory_file import MemoryFile
 from ipc.wire import Message
 from mop.core.calls import REQUEST
@@ -37,6 +38,7 @@ class ActionCall(Job):
             self.pace_key, self.size, self.large_size = self.label, len(asked.arguments), 0
         else:
             self.large_size = len(asked.arguments)
+            self.size = self.large_size if self.large_size <= IN_MEMORY.inline else 0
 
     @property
     def name(self) -> str:
