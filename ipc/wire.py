@@ -41,22 +41,25 @@ class RenewedPacker:
     def __init__(self, most_kept: int) -> None:
         self._most_kept = most_kept
         self._attached: list[Large] = []
-        self._renew()
+        self._pack = self._packer()
 
     def pack(self, data: object) -> bytes:
-        packed = self._pack(data)
+        try:
+            packed = self._pack(data)
+        except UnicodeEncodeError:  # with a handler, all text would take longer
+            self._attached.clear()
+            packed = self._packer("surrogatepass")(data)
         if len(packed) > self._most_kept:
-            self._renew()
+            self._pack = self._packer()
         if self._attached:
             packed = Laden(packed)
             packed.attached = self._attached.copy()
             self._attached.clear()
         return packed
 
-    def _renew(self) -> None:
-        self._pack: Callable[[object], bytes] = msgpack.Packer(
-            unicode_errors="surrogatepass", buf_size=1024, default=partial(_attach, self._attached)
-        ).pack
+    def _packer(self, unicode_errors: str | None = None) -> Callable[[object], bytes]:
+        default = partial(_attach, self._attached)
+        return msgpack.Packer(unicode_errors=unicode_errors, buf_size=1024, default=default).pack  # type: ignore[no-any-return]
 
 
 def _attach(attached: list[Large], value: object) -> object:

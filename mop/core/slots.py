@@ -28,6 +28,9 @@ class Fit(Enum):
     """And until then it holds back the others."""
 
 
+FITS = Fit.YES
+
+
 def may_go_in_bulk(timeout: float | None) -> bool:
     return timeout is None or timeout >= SHORTEST_TIMEOUT_IN_BULK
 
@@ -71,7 +74,7 @@ class Slots:
     def fit(self, label: str, overlap: int, *, may_go_ahead: bool) -> Fit:
         """Of such a call, if there is room."""
         if not self.overlapping:
-            return Fit.YES if not self.calls or (may_go_ahead and not overlap) else Fit.WHEN_FREE
+            return FITS if not self.calls or (may_go_ahead and not overlap) else Fit.WHEN_FREE
         if overlap:
             return Fit.YES if self.overlapping[label] < overlap else Fit.NO
         return Fit.WHEN_FREE if self.holds_back else Fit.NO

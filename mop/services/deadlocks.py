@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from itertools import islice
 
 from mop.core.application import State
 from mop.core.calls import Call
@@ -90,15 +91,18 @@ class Deadlocks:
         if waits and not waits[-1][0].waiting:
             waits.pop()
         waits.append((caller, calls[0] if calls else None, deadline, needs))
-        if len(waits) > 2 * _MOST_AT_ONCE:
+        if len(waits) > 8 * _MOST_AT_ONCE:
             self._tidy(waiter)
         if self._timer.due is None:
             self._timer.after(_FORGET_AFTER)
 
     def _tidy(self, waiter: Replica) -> None:
         now, call = time.monotonic(), waiter.call
-        if current := [it for it in self._waits[waiter] if it[0].waiting and it[1] is call and it[2] > now]:
-            self._waits[waiter] = current[-_MOST_AT_ONCE:]
+        current = (
+            it for it in reversed(self._waits[waiter]) if it[0].waiting and it[1] is call and it[2] > now
+        )
+        if latest := list(islice(current, _MOST_AT_ONCE)):
+            self._waits[waiter] = latest[::-1]
         else:
             del self._waits[waiter]
 

@@ -9,7 +9,7 @@ from ipc.memory_file import MemoryFile
 from ipc.replies import ActionListing, ParameterListing
 from mop.core.group import Group
 from mop.core.replica import Replica
-from mop.core.slots import Fit
+from mop.core.slots import FITS, Fit
 from mop.replicas.driver import Driver
 from mop.replicas.gathering import Gathering
 from mop.replicas.jobs import Batch, Job, Pause
@@ -21,7 +21,7 @@ from mop.services.deadlocks import Beside, Deadlocks
 from mop.services.shared_memory import SharedMemory
 from worker_runtime.errors import Deadlock, Full, Invalid, NotFound, Unavailable
 
-_FITS, _VALUES = Fit.YES, frozenset({bytes, MemoryFile})
+_VALUES = frozenset({bytes, MemoryFile})
 
 
 class Actions:
@@ -137,9 +137,8 @@ class Actions:
             return None
         if replica.calls:
             may_go_ahead = call.pace_key is not None and not manner.batch
-            if (
-                fit := replica.slots.fit(call.label, manner.concurrency, may_go_ahead=may_go_ahead)
-            ) is not _FITS:
+            fit = replica.slots.fit(call.label, manner.concurrency, may_go_ahead=may_go_ahead)
+            if fit is not FITS:
                 return Pause() if fit is Fit.WHEN_FREE else None
         queue.pop(line).give_to(replica, manner)
         if not manner.batch:
