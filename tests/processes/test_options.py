@@ -108,7 +108,7 @@ def with_descriptor_limits(soft, hard):
 
 def test_p10_a_low_soft_limit_is_raised_for_the_parent_alone(app):
     code = "import resource\ndef W(): mark('cycle', limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0])"
-    app.start(ONE + 'replicas = 200\ninterval = "1h"', code, preexec_fn=with_descriptor_limits(256, 2048))
+    app.start(ONE + 'replicas = 200\ninterval = "1h"', code, preexec_fn=with_descriptor_limits(256, 2100))
     assert {mark["limit"] for mark in app.wait_for_marks("cycle", 200)} == {256}
     assert app.stop() == 0
 
