@@ -10,7 +10,7 @@ from ipc.records import Details
 from ipc.wire import Message
 from mop.config.file import ConfigError
 from mop.config.workers import WorkerConfig
-from mop.core.effects import Cause, Do, Reason
+from mop.core.effects import Cause, Do
 from mop.core.policy import Tier
 from mop.core.replica import Phase, Replica
 from mop.events import workers
@@ -204,7 +204,7 @@ class Driver:
         if cause and cause.wants_stacks:
             process.kill_fork_server_if_stuck()
         process.tell_keeper(link.Terminate(at_once))
-        if cause and cause.reason is Reason.TIMEOUT and call and self.job:
+        if call and self.job and call.timeout is not None and self._loop.now >= call.began + call.timeout:
             # Its own programs have had their time.
             process.tell_keeper(link.SignalDescendants(linux.since_boot() - (self._loop.now - call.began)))
 

@@ -67,7 +67,7 @@ def test_later_priorities_wait_for_a_job_which_then_has_no_process_until_it_is_t
     [
         ('command = ["sh", "-c", "exit 3"]', "sh exited with code 3"),
         ('command = ["sleep", "600"], start_timeout = 2, stop_timeout = 0.5', "ran for longer than 2s"),
-        ('command = ["sleep", "600"], work_timeout = 0.1', "ran for longer than 100ms"),
+        ('command = ["sleep", "600"], work_timeout = 0.1, stop_timeout = 600', "ran for longer than 100ms"),
         ('target = "app:Untidy"', "exited with code 1 during stop"),
         ('target = "app:Quitter"', "exited with code 0 during initialize"),
     ],
