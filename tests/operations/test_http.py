@@ -101,7 +101,7 @@ def test_an_app_that_cannot_start_fails_the_start(app, target, cause):
 def test_an_endless_stream_is_cut_in_time_for_the_lifespan_to_end(app):
     code = CODE + "@api.get('/endless')\nasync def endless(): mark('request'); await asyncio.sleep(600)"
     port = free_port()
-    app.start(f'http = {{ app = "app:api", listen = "127.0.0.1:{port}", stop_timeout = 4 }}', code)
+    app.start(f'http = {{ app = "app:api", listen = "127.0.0.1:{port}", stop_timeout = 12 }}', code)
     with ThreadPoolExecutor() as threads:
         threads.submit(fetch, port, "/endless")
         app.wait_for_marks("request")

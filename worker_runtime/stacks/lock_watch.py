@@ -56,7 +56,9 @@ def _awaited_in_vain(loop: Any) -> object:
 
     try:
         watched = [key.data for key in list(loop._selector.get_map().values())]
-        timers = [timer for timer in list(loop._scheduled) if not timer.cancelled()]
+        timers = [
+            timer for timer in list(loop._scheduled) if not (timer.cancelled() or _is_of_idle_line(timer))
+        ]
         if loop._ready or timers or loop._signal_handlers or not all(_is_idle(*pair) for pair in watched):
             return None
         awaited = {task: task._fut_waiter for task in asyncio.all_tasks(loop)}  # type: ignore[attr-defined]
@@ -69,6 +71,12 @@ def _is_idle(reader: Any, writer: Any) -> bool:
     """The loop's own descriptors, and a line to the parent with no request on it."""
     if writer or not reader:
         return False
-    callback = reader._callback
-    is_own = getattr(callback, "__name__", "") in ("_read_from_self", "stop")
-    return is_own or getattr(getattr(callback, "__self__", None), "waiting", None) == {}
+    return getattr(reader._callback, "__name__", "") in ("_read_from_self", "stop") or _is_of_idle_line(
+        reader
+    )
+
+
+def _is_of_idle_line(handle: Any) -> bool:
+    """A line's timer outlasts its last request."""
+    owner = getattr(handle._callback, "__self__", None)
+    return type(owner).__module__ == "worker_runtime.client.aio" and owner.waiting == {}  # type: ignore[union-attr]
