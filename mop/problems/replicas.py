@@ -62,7 +62,12 @@ class ReplicaWatch:
 
     def findings(self, now: float) -> Iterator[Finding]:
         for driver in self._supervisor.drivers():
-            if driver.replica.in_service:
+            replica = driver.replica
+            has_suffered = (
+                replica.ending or replica.cause or replica.last_own_failure or replica.losses.of_cycles
+            )
+            is_failing = replica.health.failures or driver.history.errors_in_a_row
+            if (has_suffered or is_failing or replica.calls or replica.event) and replica.in_service:
                 yield from self._of(driver, now)
 
     def stands(self, problem: Problem) -> bool:
@@ -79,8 +84,6 @@ class ReplicaWatch:
     def _of(self, driver: Driver, now: float) -> Iterator[Finding]:
         replica, history = driver.replica, driver.history
         illness = _illness(driver, now, self._supervisor.config.health.threshold)
-        if not (illness or history.errors_in_a_row or replica.call or replica.event):
-            return
 
         def finding(kind: str, text: str, line: CodeLine | None, grace: float = 0.0) -> Finding:
             return Finding(

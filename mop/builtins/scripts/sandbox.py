@@ -9,11 +9,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ipc import codec
 from ipc.large import SMALL
 from ipc.stream import Reader, frame
+from ipc.watch import Watch
 from ipc.wire import pack_plain, unpack_plain
 from mop.builtins.scripts import guest
 from mop.builtins.scripts.template import NUMBER
@@ -25,7 +27,7 @@ from worker_runtime.units import format_duration, format_size
 
 _LARGEST_REPLY = SMALL.most + 128 * 1024
 _LONGEST_TEXT = 16 * 1024
-_TEMPLATE_PATIENCE = 30.0
+_TEMPLATE_PATIENCE, _LONGEST_POLL = 30.0, 86400.0
 _BOOTSTRAP = "import sys; sys.path += {!r}; from mop.builtins.scripts.template import main; main{!r}"
 _SELF_TEST = b"""
 def execute(context):
@@ -100,6 +102,8 @@ class ScriptProcess:
         self._reader, self.ended = Reader(self._socket, _LARGEST_REPLY), False
         self._waiting = select.poll()
         self._waiting.register(self._socket, select.POLLIN)
+        self._look = Watch(partial(self._waiting.poll, 0)).look
+        self._socket.setblocking(False)
         try:
             self.kind = self._exchange(pack_plain((file, source)))
             if self.kind not in guest.KINDS:
@@ -141,7 +145,7 @@ class ScriptProcess:
             raise RemoteError(
                 f"{self._file}: its process {describe_exit(status) if status else 'ended'}"
             ) from None
-        except (ValueError, TypeError, ConnectionAbortedError):
+        except (ValueError, TypeError, ConnectionAbortedError, BlockingIOError):
             self.close()
             raise RemoteError(f"{self._file}: its process sent something that is no reply") from None
         if outcome == guest.OUT_OF_MEMORY:
@@ -154,14 +158,16 @@ class ScriptProcess:
         return value
 
     def _converse(self, request: bytes) -> list[bytes]:
-        deadline = time.monotonic() + self._template.timeout
-        self._socket.settimeout(self._template.timeout)
-        self._socket.sendall(frame(request))
-        while not (replies := self._reader.read()):
-            self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
-            if time.monotonic() > deadline:  # it sends a byte now and then
-                raise TimeoutError
-        return replies
+        deadline, data = time.monotonic() + self._template.timeout, frame(request)
+        if (sent := self._socket.send(data)) < len(data):  # it has read the last, or misbehaves
+            self._socket.settimeout(self._template.timeout)
+            self._socket.sendall(memoryview(data)[sent:])
+            self._socket.setblocking(False)
+        while (left := deadline - time.monotonic()) > 0:  # it may send a byte now and then
+            is_ready = self._look() or self._waiting.poll(min(left, _LONGEST_POLL) * 1000)
+            if is_ready and (replies := self._reader.read()):
+                return replies
+        raise TimeoutError
 
     def _check(self, replies: list[bytes]) -> tuple[int, Any, str]:
         match [unpack_plain(reply) for reply in replies]:
