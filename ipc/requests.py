@@ -150,6 +150,13 @@ class CallAction(NamedTuple):
     trace: str = ""
 
 
+class WithdrawCall(NamedTuple):
+    """Its caller, on the same connection, has been cancelled."""
+
+    worker: str
+    request_id: int
+
+
 class CallEach(NamedTuple):
     """Some items of a map. Answered with a Portion."""
 

@@ -83,7 +83,9 @@ def _body(entry: HistoryEntry, *, with_stack: bool) -> Iterator[str]:
         yield f"  This is the latest of {entry['count']:,} like it, since {entry['since']}."
     if kind == "end":
         exited = "" if status is None else f", and exited with {status}"
-        yield f"  It had run for {format_duration(entry['seconds'] or 0)} as pid {entry['pid']}{exited}."
+        at_least = "at least " * (entry["outcome"] == "killed")  # it counts to the last sign of life
+        lasted = at_least + format_duration(entry["seconds"] or 0)
+        yield f"  It had run for {lasted} as pid {entry['pid']}{exited}."
     elif status is not None and entry["outcome"] != "exited":
         yield f"  The process {describe_exit(status)}."
     if entry["line"] and kind != "problem":

@@ -21,6 +21,7 @@ from mop.cli.common import (
     config_option,
 )
 from mop.logs.text import printable
+from worker_runtime.errors import NotRunning
 from worker_runtime.units import format_count
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ def _start(
     except RecursionError:
         raise Failure("the payload is nested too deep", MISTAKE) from None
     except ValueError as error:
-        raise Failure(f"the payload is not JSON ({error}); quote it, as in '{{\"n\": 1}}'", MISTAKE) from None
+        example = """'{"n": 1}', or for text '"/data/in"'"""
+        raise Failure(f"the payload is not JSON ({error}); quote it, as in {example}", MISTAKE) from None
     terms: dict[str, Any] = {"delay": delay, "at": None if at is None else _time(at), "priority": priority}
     run_id = fresh_id() if run_id is None else run_id  # so that Ctrl-C can name it at any time
     with _interruptible(run_id, "goes on if it was stored"):
@@ -116,7 +118,11 @@ def _result_of(handle: "Handle") -> str:
     from mop.cli.progress import progress_bar
 
     with _interruptible(handle.id, "goes on"), progress_bar(handle):
-        return as_json_text(handle.wait())
+        try:
+            return as_json_text(handle.wait())
+        except NotRunning as error:
+            again = f"mop routes wait {shlex.quote(handle.id)}"
+            raise NotRunning(f"{error}; the run is stored, so once MOP is back, use `{again}`") from None
 
 
 @contextlib.contextmanager

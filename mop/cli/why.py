@@ -6,7 +6,7 @@ import time
 import click
 
 from ipc import requests
-from mop.cli.common import FAILED, complete_worker, config_option
+from mop.cli.common import FAILED, complete_worker, config_option, names_in
 from mop.logs.text import printable
 from worker_runtime.units import parse_duration
 
@@ -46,6 +46,8 @@ def why(name: str | None, since: float | None, as_json: bool, config: str) -> No
             lines.append(f"{name} has not restarted since MOP started.")
         elif not found:
             lines.append(f"The history has nothing on {name}{' in that time' * (since is not None)}.")
+            if name.removeprefix("route/") in names_in(config, "routes"):
+                lines.append("It keeps only a route's cron slots. For its runs, see `mop routes list`.")
     click.echo(json.dumps(found, indent=2) if as_json else "\n".join(lines))
     if source.trouble:
         click.echo(f"mop: {printable(source.trouble)}", err=True)

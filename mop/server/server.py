@@ -41,6 +41,12 @@ class Caller:
     def waiting(self) -> bool:
         return not (self._answered or self.peer.gone)
 
+    def withdraw(self, peer: Peer, id: int) -> bool:
+        """It waits no longer, if it is that request."""
+        if is_it := self._id == id and self.peer is peer:
+            self._answered = True
+        return is_it
+
     def answer(self, result: object = None) -> None:
         if self.repeatable:
             size, peer = _size(result), self.peer

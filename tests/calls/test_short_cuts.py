@@ -24,6 +24,8 @@ class W(mop.Worker):
     @mop.action
     def hold(self): wait_for("go")
     @mop.action
+    def note(self, n): mark("noted", n=n); wait_for("cancelled")
+    @mop.action
     async def wait_amid_quick_calls(self):
         async def quick():
             for _ in range(200): await self.aio.call("c", "count")
@@ -58,5 +60,16 @@ def test_quick_calls_take_turns_keep_their_answers_apart_and_hide_no_deadlock_or
         app.open("go")
         assert await asyncio.gather(*[call for call in calls if not call.done()]) == [None] * 24
 
-    for check in (many, deadlock, timeouts):
+    async def cancels():
+        calls = [asyncio.create_task(client.aio.call("c", "note", {"n": n})) for n in range(40)]
+        await asyncio.to_thread(app.wait_for_marks, "noted")
+        for call in calls[:-1]:
+            call.cancel()
+        await asyncio.wait(calls[:-1])
+        await client.aio.shared.get("after the cancels")
+        app.open("cancelled")
+        await calls[-1]
+        assert [mark["n"] for mark in app.marks("noted")] == [0, 39]
+
+    for check in (many, deadlock, timeouts, cancels):
         asyncio.run(check())

@@ -250,3 +250,15 @@ def test_show_tells_of_a_delay_a_priority_and_tolerated_parts_and_a_misspelt_can
     run = shop.client.routes.start(mop.Route("some").step("double", each=True, tolerate=2), [1, "a", "b"])
     assert run.wait(PATIENCE) == [2, None, None]
     assert "tolerated: 2 failed parts" in shop.cli("routes", "show", run.id).stdout
+
+
+def test_a_wait_that_outlives_mop_says_how_to_go_on_and_why_points_to_the_runs(app):
+    code = "@mop.step\ndef long(_): mark('step'); time.sleep(600)"
+    app.start('workers.w = { target = "app", stop_timeout = 0.1 }\nroutes.index.steps = ["long"]', code)
+    assert "see `mop routes list`" in app.cli("why", "index").stdout
+    arguments = ["routes", "start", "index", "--id", "one", "--wait", "--config", app.config]
+    with subprocess.Popen([*MOP, *arguments], stderr=subprocess.PIPE, text=True) as waiting:
+        app.wait_for_marks("step")
+        app.kill()
+        assert "once MOP is back, use `mop routes wait one`" in waiting.communicate(timeout=PATIENCE)[1]
+    assert waiting.returncode == 3

@@ -100,6 +100,7 @@ def test_after_a_kill_of_everything_the_last_hang_and_the_kill_are_still_told(ap
     app.start()
     assert asked(folder, "w", ("restart",)) == [hang]
     ending = app.cli("why").stdout
+    assert "It had run for at least " in ending
     assert f"as pid {app.process.pid}" in ending and "MOP was killed" in ending and OPEN_THEN.search(ending)
     app.stop()
     ending = app.cli("why").stdout

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from ipc import memory_file
 from ipc.large import Hold
+from ipc.requests import CallAction, WithdrawCall
 from ipc.stream import Writer
 from ipc.wire import Message, unpack_plain
 from worker_runtime.client.connection import ENDED, Line, timed_out
@@ -189,7 +190,8 @@ class AsyncConnection:
         try:
             error, result = await reply
         except BaseException:
-            line.waiting.pop(request_id, None)
+            if line.waiting.pop(request_id, None) and reply.cancelled() and type(request) is CallAction:
+                line.write(line.pack(next(self._ids), None, WithdrawCall(request.worker, request_id)))
             raise
         if error:
             raise named(error, result)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from itertools import chain
 from time import monotonic
 
 from ipc import calls, requests
@@ -38,6 +39,7 @@ class Actions:
         self._gathering = Gathering(supervisor)
         server.handle(requests.CallAction, self._call)
         server.handle(requests.CallEach, self._map)
+        server.handle(requests.WithdrawCall, self._withdraw)
         server.handle(requests.GetActions, self._list)
         supervisor.on_change.append(self._refuse_hopeless_calls)
 
@@ -70,6 +72,13 @@ class Actions:
         if type(request.arguments) not in _VALUES:
             raise Invalid("a call needs its arguments as an encoded value")
         return self._accept(ActionCall(self, request, caller))
+
+    def _withdraw(self, request: requests.WithdrawCall, caller: Caller) -> None:
+        """One that was sent ahead may yet come back to the queue."""
+        if (group := self._groups.get(request.worker)) and (queue := self._queues.get(request.worker)):
+            for call in chain(*(replica.calls for replica in group.replicas), *queue.lines()):
+                if type(call) is ActionCall and call.caller.withdraw(caller.peer, request.request_id):
+                    return
 
     def _map(self, request: requests.CallEach, caller: Caller) -> object:
         if not request.items or not _VALUES.issuperset(map(type, request.items)):
