@@ -8,7 +8,7 @@ from benchmarks.lifecycle import WORKERS
 from benchmarks.supervisors import Workload, all_supervisors
 from benchmarks.trial import Setup, launch
 
-SETTLE_SECONDS = 12  # leaves node time to collect its start-up garbage, which is no cost of idling
+SETTLE_SECONDS = 45  # leaves node time to collect its start-up garbage, which is no cost of idling
 IDLE_SECONDS = 30  # a whole number of everyone's periods: pm2 does its chores every 30 s
 
 
