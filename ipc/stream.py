@@ -180,8 +180,9 @@ class Writer:
         return self.unsent.size
 
     def clear(self) -> None:
+        """For good. It lets go of its owner, which a cycle would keep until a rare full collection."""
         self.unsent.clear()
-        self._has_backlog = False
+        self._has_backlog, self._on_lost = False, lambda: None
 
     def flush(self) -> None:
         """Calls `on_lost` if the connection has failed."""

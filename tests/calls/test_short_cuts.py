@@ -1,7 +1,9 @@
 """What must still hold when calls skip their queue, share their writes and share one timer."""
 
 import asyncio
+import gc
 
+import psutil
 import pytest
 from support import PATIENCE
 
@@ -73,3 +75,10 @@ def test_quick_calls_take_turns_keep_their_answers_apart_and_hide_no_deadlock_or
 
     for check in (many, deadlock, timeouts, cancels):
         asyncio.run(check())
+
+    gc.collect()
+    before = psutil.Process().num_fds()
+    for _ in range(20):
+        asyncio.run(client.aio.shared.get("a"))
+    gc.collect()
+    assert psutil.Process().num_fds() <= before + 1, "each loop's connection outlives it"

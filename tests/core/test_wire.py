@@ -1,13 +1,16 @@
 """The pieces that make requests quick, without a running MOP."""
 
 import socket
+import weakref
 
 import pytest
 
 from ipc import requests, watch
 from ipc.stream import Reader, Writer
 from ipc.wire import pack_plain
+from mop.loop.loop import Loop
 from mop.server.envelopes import Envelopes, Unreadable
+from mop.server.peer import Peer, Peers
 
 
 class Sender:
@@ -89,3 +92,12 @@ def test_a_request_is_read_alike_in_one_pass_and_in_two():
         with pytest.raises(Unreadable) as raised:
             envelopes.read(pack_plain((7, None, name, fields)))
         assert raised.value.id == 7
+
+
+def test_a_closed_connection_is_freed_without_the_collector():
+    ours, theirs = socket.socketpair()
+    with theirs:
+        peer = Peer(Peers(Loop(print), print), ours)
+        peer.close()
+        reference, peer = weakref.ref(peer), None
+        assert reference() is None

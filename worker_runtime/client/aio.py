@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import Context
 from time import monotonic
 from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from ipc import memory_file
 from ipc.large import Hold
@@ -42,7 +42,8 @@ class _SharedLine(Line):
         self._writer, self._will_push = Writer(self.socket, self._on_backlog, self.end), False
         self.waiting: dict[int, _Wait] = {}
         self._answered, self._review_at = 0, math.inf
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Callable[[], asyncio.TimerHandle | None] = lambda: None
+        """Weak, since a timer holds its loop, whose end is what closes this line."""
         asyncio.get_running_loop().add_reader(self.socket, self._read)
 
     def write(self, data: bytes) -> bool:
@@ -67,12 +68,12 @@ class _SharedLine(Line):
 
     def _plan_review(self, due: float) -> None:
         """One timer serves all, since one for each would cost more than the rest of a request."""
-        if self._timer:
-            self._timer.cancel()
-        self._review_at, self._timer = due, None
+        if timer := self._timer():
+            timer.cancel()
+        self._review_at = due
         if due < math.inf:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(due - monotonic(), self._review, context=Context())
+            self._timer = ref(loop.call_later(due - monotonic(), self._review, context=Context()))
 
     def _review(self) -> None:
         now, due = monotonic(), math.inf
