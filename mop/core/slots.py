@@ -20,7 +20,6 @@ SHORTEST_TIMEOUT_IN_BULK = 1.0
 """A call's clock starts when the reply before it is read, so a nap adds to its timeout."""
 _WEIGHT_OF_THE_LATEST, _LONGEST_COUNTED = 1 / 8, 0.1
 """Of the mean time of calls in bulk, and of how far they are from it."""
-_USUAL_SPREADS = 8
 MOST_OVERLAPPING, MOST_BYTES_OVERLAPPING = 4096, 256 * 1024 * 1024
 
 
@@ -112,7 +111,7 @@ class Slots:
     @property
     def _late_at(self) -> float:
         """When the running call has taken clearly longer than was expected."""
-        return self.calls[0].began + self.calls[0].expected + LONGEST_WAIT + _USUAL_SPREADS * self._spread
+        return self.calls[0].began + self.calls[0].expected + LONGEST_WAIT
 
     def add(self, call: Call, now: float) -> None:
         call.sent = call.began = now
