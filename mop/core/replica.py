@@ -308,11 +308,15 @@ class Replica(Standing):
         stacks: str = "",
         reason: Reason = Reason.EXITED,
         status: int | None = None,
+        *,
+        of_a_program: bool = False,
     ) -> None:
         """The worker's own process has ended; its descendants may live on."""
         call, self._alive = self.call, False
         self.slots.withdraw(len(self.calls))
-        cause = Cause(reason, f"{how} during {call.label}" if call else how, stacks, status=status)
+        if call and not (of_a_program and call.is_check):  # its checks run in another process
+            how = f"{how} during {call.label}"
+        cause = Cause(reason, how, stacks, status=status)
         if self.phase is not Phase.STOPPING:
             self._end_process(now, cause, call)
         elif self.ending and not self.ending.status and status != 0:  # what it had buffered may be lost

@@ -292,7 +292,8 @@ class Driver:
             and not (self._killed or self.feeder.exiting)
         ):
             self._emit(workers.WorkerStopFailed(self.origin, how, call.label, stacks))
-        replica.exited(self._loop.now, how, stacks, self.process.exit_reason, status)
+        reason, of_a_program = self.process.exit_reason, self.process.program_pid is not None
+        replica.exited(self._loop.now, how, stacks, reason, status, of_a_program=of_a_program)
         for job in jobs:
             job.lost(self.feeder.loss(how, stacks, stopping))
 

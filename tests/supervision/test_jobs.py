@@ -250,3 +250,10 @@ def test_a_passive_command_waits_for_a_trigger_and_as_a_batch_gets_a_stop_at_onc
     until(lambda: runs.read_text() == "\n\n", "the batch to begin")
     assert (app.stop(), app.story()[-1]) == (1, "stop db")
     assert '"stop"' not in (app.folder / "at_the_signal").read_text()
+
+
+def test_a_programs_exit_is_not_laid_to_the_probe_that_was_running(app):
+    probe = '["sh", "-c", "if [ -e slow.gate ]; then echo 3 > 3; mv 3 w.gate; sleep 600; fi"]'
+    table = f'command = {until_its_gate("w")}, restart = "never", probe.command = {probe}'
+    app.start(f"workers.w = {{ {table} }}", checks=0.2).open("slow")
+    assert app.wait_for_worker("w", lambda it: it["state"] == "failed")["problem"] == "exited with code 3"
