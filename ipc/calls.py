@@ -1,5 +1,6 @@
 """What the parent asks of a worker's process, and the replies. Bytes in them are encoded values."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ipc.large import Value
@@ -7,7 +8,7 @@ from ipc.wire import Message, make, message
 
 ONE_ITEM = "item"
 """The `form` of arguments that are not a dict, but the action's one argument."""
-LONGEST_CHUNK = 0.1
+LONGEST_CHUNK, LONGEST_SERIES = 0.1, 0.001
 
 
 @message
@@ -55,6 +56,10 @@ class Event(NamedTuple):
     topic: str
     value: bytes
     methods: list[str]
+    later: Sequence[bytes] = ()
+    """More values, to be handled in turn until one fails or LONGEST_SERIES has passed."""
+    tray: Any = None
+    """It gets an empty entry before each of those begins."""
 
 
 @message

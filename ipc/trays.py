@@ -19,6 +19,11 @@ def add(tray: Large, result: bytes) -> bool:
         return False
 
 
+def count_empty(tray: Large) -> int:
+    """Of a tray that is given nothing but empty entries."""
+    return os.fstat(tray.descriptor).st_size // _LENGTH.size
+
+
 def read(tray: Large) -> list[bytes]:
     data, results, end = tray.view().tobytes(), [], 0
     while (start := end + _LENGTH.size) <= len(data):

@@ -140,6 +140,21 @@ class Mailbox:
         self.note_advance(replica, now)
         return queue.take(), queue is own
 
+    def take_series(self, first: Letter, broadcast: bool, counts: range, most_bytes: int) -> list[Letter]:
+        """For a worker's only replica: those of its topic that come straight after the one just taken.
+
+        It takes none, unless their number would be in `counts`.
+        """
+        queue, other = (self._own[0], self._common) if broadcast else (self._common, self._own.get(0))
+        before = other.letters[0].number if other and other.letters else math.inf
+        count = 0
+        for number, topic, _, size in () if self._kept_for.get(0) else queue.letters:
+            most_bytes -= size
+            if topic != first.topic or number >= before or most_bytes < 0 or count + 1 >= counts.stop:
+                break
+            count += 1
+        return [queue.take() for _ in range(count)] if count in counts else []
+
     def put_back(self, replica: int, letter: Letter, broadcast: bool) -> None:
         """The latest first."""
         if broadcast:

@@ -61,6 +61,11 @@ class Policy:
     built_in: bool = False
 
     @property
+    def counts_each_call(self) -> bool:
+        """Toward `max_cycles`, so that several cannot go as one."""
+        return bool(self.max_cycles) and not self.has_do_work
+
+    @property
     def most_replicas(self) -> int:
         """That it may have, unless an operator scales it further."""
         return self.range.max if self.range else self.replicas

@@ -56,6 +56,13 @@ class Slots:
     def is_waiting(self, call: Call) -> bool:
         return not self.overlapping and call in self.calls and call is not self.calls[0]
 
+    def how_many_fit(self, pace_key: object, seconds: float) -> int:
+        """Of such calls in that time, or 0 if none has been measured."""
+        return int(seconds / pace) if (pace := self._paces.get(pace_key)) else 0
+
+    def forget_pace(self, pace_key: object) -> None:
+        self._paces.pop(pace_key, None)
+
     def has_room(self, now: float) -> bool:
         if self.overlapping:
             return len(self.calls) < MOST_OVERLAPPING and self._bytes < MOST_BYTES_OVERLAPPING

@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 import sys
 
 import pytest
@@ -84,3 +86,43 @@ def test_a_worker_that_floods_itself_drops_the_oldest_and_every_loss_is_logged(a
     assert app.wait_for_worker("w", lambda it: not it["events"]["waiting"])["events"]["dropped"] == 13
     assert app.stop() == 0
     assert sum(line["count"] for line in app.events("events_dropped", "w")) == 13
+
+
+FRAGILE = """
+import signal, sys
+from ipc.memory_file import MemoryFile
+class W(mop.Worker):
+    work_timeout = 3
+    def initialize(self):
+        self.seen = os.open("seen", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        wait_for("ready")
+    @mop.on("one")
+    def one(self, value):
+        number, trouble = value
+        os.write(self.seen, b"%d " % number)
+        if trouble: mark("trouble", in_a_series=MemoryFile.count > 0)
+        if trouble == "die": os.kill(os.getpid(), signal.SIGKILL)
+        if trouble == "exit": sys.exit(3)
+        if trouble == "raise": raise ValueError
+        if trouble == "dawdle": time.sleep(0.02)
+        if trouble == "hang": self.stopping.wait(60)
+        if trouble == "last": mark("last")
+    @mop.on("all", broadcast=True)
+    def all(self, value): self.one(value)
+"""
+
+
+def test_quick_events_that_go_as_one_call_each_begin_once_and_in_order_whatever_befalls_one(app):
+    troubles = {150: "raise", 350: "die", 551: "dawdle", 752: "exit", 1153: "die", 1354: "hang", 1999: "last"}
+    app.write(ONE, FRAGILE).open("ready")
+    app.start().close("ready")
+    os.kill(app.wait_for_worker("w", lambda it: not it["call"])["pid"], signal.SIGKILL)
+    app.wait_for_worker("w", lambda it: it["call"] == "initialize")
+    for number in range(2000):
+        is_broadcast = 1000 <= number < 1200 or number % 97 == 0
+        app.client.bus.publish("all" if is_broadcast else "one", [number, troubles.get(number)])
+    app.open("ready")
+    app.wait_for_marks("last")
+    assert (app.folder / "seen").read_text().split() == list(map(str, range(2000)))
+    assert any(mark["in_a_series"] for mark in app.marks("trouble"))
+    assert app.worker("w")["events"]["waiting"] == 0

@@ -28,6 +28,8 @@ from worker_runtime.host.runner import Runner
 if TYPE_CHECKING:
     from worker_runtime.host.wrapping import Wrapping
 
+_DONE = calls.Done()
+
 
 class Host:
     def __init__(self, here: Context) -> None:
@@ -51,7 +53,7 @@ class Host:
             **dict.fromkeys(self.jobs.prepare, self._job),
             calls.Action: lambda request: self.jobs.do_action(self.runner.call, request),
             calls.Chunk: self._chunk,
-            calls.Event: self._event,
+            calls.Event: self._events,
             calls.Check: lambda request: self._check(aside=False),
             calls.Drain: self._drain,
             calls.Stop: self._stop,
@@ -180,7 +182,7 @@ class Host:
 
     def _chunk(self, request: calls.Chunk) -> Message:
         name, items, deadline, tray, trace = request
-        here, ends = self.context, min(deadline, monotonic() + calls.LONGEST_CHUNK)
+        ends = min(deadline, monotonic() + calls.LONGEST_CHUNK)
         first, method = calls.Action(name, items[0], deadline, calls.ONE_ITEM, trace), self._method(name)
         call = partial(
             self.runner.call, self.jobs.wrapping.wrap(first, method) if self.jobs.wrapping else method
@@ -190,21 +192,31 @@ class Host:
             if (
                 type(reply) is not calls.Result
                 or type(result := reply.value) is not bytes
-                or monotonic() > ends
-                or here.stopping.is_set
-                or here.interrupted
-                or os.getpid() != self.pid
+                or self._must_break_off(ends)
                 or not trays.add(tray, result)
             ):
                 break
             reply, before = self.jobs.do_item(first, call, item), before + 1
         return calls.Last(calls.Enclosed.of(reply), before)
 
-    def _event(self, request: calls.Event) -> Message:
-        reply: Message = calls.Done()
+    def _must_break_off(self, ends: float) -> bool:
+        here = self.context
+        return bool(monotonic() > ends or here.stopping.is_set or here.interrupted or os.getpid() != self.pid)
+
+    def _events(self, request: calls.Event) -> Message:
+        ends = monotonic() + calls.LONGEST_SERIES
+        reply = self._event(request, request.value)
+        for value in request.later:
+            if reply is not _DONE or self._must_break_off(ends) or not trays.add(request.tray, b""):
+                break
+            reply = self._event(request, value)
+        return reply
+
+    def _event(self, request: calls.Event, value: bytes) -> Message:
+        reply: Message = _DONE
         for method in request.methods:
             try:
-                self.call_handler(method, request.topic, request.value)
+                self.call_handler(method, request.topic, value)
             except SystemExit:
                 raise
             except BaseException as error:

@@ -10,7 +10,6 @@ from ipc.large import IN_MEMORY
 from ipc.memory_file import MemoryFile
 from ipc.wire import Message
 from mop.core.calls import REQUEST
-from mop.core.policy import Policy
 from mop.core.replica import Replica
 from mop.replicas.jobs import Job, Loss, is_error
 from mop.server.server import Caller
@@ -91,7 +90,8 @@ class MapCall(ActionCall):
     def give_to(self, replica: Replica, manner: calls.Manner) -> None:
         super().give_to(replica, manner)
         self._at_once = replica.group.most_replicas * manner.at_once
-        self._takes_chunks, self.request = _takes_chunks(replica.policy, manner), self._first
+        self._takes_chunks = not (manner.batch or manner.concurrency or replica.policy.counts_each_call)
+        self.request = self._first
         if self._takes_chunks and len(self._items) > 1:
             with contextlib.suppress(OSError):
                 self._tray = MemoryFile.empty()
@@ -125,8 +125,3 @@ class MapCall(ActionCall):
         self.caller.answer(
             requests.Portion(self._tray, error, last, seconds, self._at_once, self._takes_chunks)
         )
-
-
-def _takes_chunks(policy: Policy, manner: calls.Manner) -> bool:
-    """`max_cycles` is to count each item."""
-    return not (manner.batch or manner.concurrency or (policy.max_cycles and not policy.has_do_work))

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from mop.core.slots import MOST_CALLS
 from mop.replicas.supervisor import Supervisor
+from mop.services.bus.jobs import MOST_IN_A_SERIES
 
 _LONGEST_GAP, _LONGEST_DELAY = 0.0002, 0.001
 _STREAK, _STREAK_AFTER_A_MISS = 16, 128
@@ -23,7 +23,7 @@ class Bursts:
         now = self._loop.now
         gap, self._latest = now - self._latest, now
         if count := self.gathered.get(worker):
-            if count + 1 < MOST_CALLS:
+            if count + 1 < MOST_IN_A_SERIES:
                 self.gathered[worker] = count + 1
             else:
                 del self.gathered[worker]

@@ -6,21 +6,19 @@ from collections.abc import Callable
 
 from ipc import calls, requests
 from ipc.status import EventCounts
-from ipc.wire import Message
-from mop.core.calls import Kind
 from mop.core.group import Group
 from mop.core.mailbox import LONGEST_WAIT, MAX_BYTES, Letter, Mailbox, Publisher
 from mop.events.origin import Origin
 from mop.events.workers import EventsDropped
 from mop.replicas.driver import Driver
-from mop.replicas.jobs import Job, Loss, Pause
+from mop.replicas.jobs import Job, Pause
 from mop.replicas.supervisor import Supervisor
 from mop.server.server import Caller
 from mop.services.bus.bursts import Bursts
+from mop.services.bus.jobs import Series, job_for
 from worker_runtime.api.decorators import LOG_TOPICS, matches
 
 _Methods = tuple[list[str], tuple[str, ...]]
-_REQUEST = Kind.REQUEST
 _SURELY_FITS = MAX_BYTES // 4  # with the largest request, and those that are put back
 _MOST_TOPICS_KEPT = 256  # of at most 4 KiB each
 
@@ -45,30 +43,6 @@ class _Audience:
             names = dict.fromkeys(name for name, _ in matching if ((name, True) in matching) == broadcast)
             self._latest = description, broadcast, (list(names), tuple(names))
         return self._latest[2]
-
-
-class _EventJob(Job):
-    __slots__ = ("_broadcast", "_driver", "_letter", "_mailbox", "_subscribers")
-    counted_as = "event"
-
-    def __init__(
-        self, subscribers: "Subscribers", mailbox: Mailbox, driver: Driver, letter: Letter, broadcast: bool
-    ) -> None:
-        super().__init__(f"the event {letter.topic}", driver.replica.policy.work_timeout, _REQUEST)
-        _, topic, value, self.size = letter
-        methods, self.pace_key = subscribers.audience(topic).methods(driver.description, broadcast)
-        self.request = calls.Event(topic, value, methods)
-        self._subscribers, self._mailbox, self._driver = subscribers, mailbox, driver
-        self._letter, self._broadcast = letter, broadcast
-
-    def answered(self, reply: Message) -> None:
-        self._subscribers.handled(self._driver, self._mailbox, failed=isinstance(reply, calls.Failed))
-
-    def lost(self, loss: Loss) -> None:
-        self._subscribers.errors[self._driver.origin] += 1
-
-    def returned(self) -> None:
-        self._mailbox.put_back(self._driver.replica.index, self._letter, self._broadcast)
 
 
 class Subscribers:
@@ -152,14 +126,16 @@ class Subscribers:
         replica, gathered = driver.replica, self._bursts.gathered
         if gathered and mailbox.waiting(0) <= gathered.get(driver.name, -1):
             return None
+        if ahead and Series in map(type, replica.calls):  # what it leaves undone must come first
+            return None
         if replica.slots.overlapping:
             return Pause() if mailbox.waiting(replica.index) else None
         # If one were taken back, no other replica could have it without seeing events out of order.
         only_broadcasts = ahead and len(replica.group.replicas) > 1
-        found = mailbox.take(replica.index, self._supervisor.loop.now, only_broadcasts=only_broadcasts)
-        if not found and replica.slots.in_bulk and mailbox.waiting(replica.index):
-            return Pause()  # or the replica would not be free until the last part
-        return found and _EventJob(self, mailbox, driver, *found)
+        if found := mailbox.take(replica.index, self._supervisor.loop.now, only_broadcasts=only_broadcasts):
+            return job_for(self, mailbox, driver, *found)
+        # Or the replica would not be free until the last part.
+        return Pause() if replica.slots.in_bulk and mailbox.waiting(replica.index) else None
 
     def has_work(self, group: Group) -> bool:
         return group.name in self._mailboxes and self._mailboxes[group.name].has_letters_for_any
