@@ -142,7 +142,9 @@ class Publisher:
             self._bytes += size
             properties = _persistent(message.due)
             if message.headers:
-                properties = pika.BasicProperties(delivery_mode=2, headers=message.headers)
+                properties = pika.BasicProperties(
+                    delivery_mode=2, timestamp=message.due, headers=message.headers
+                )
             channel.expect()
             channel.raw.basic_publish(exchange, key, body, properties, queue.arguments is not None)
 
