@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
 import threading
+import time
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from worker_runtime.api.worker import Worker, context_of
 from worker_runtime.errors import ProgramFailed, Refused
@@ -20,6 +22,7 @@ PROBE_TIMEOUT = 4.0
 _TRIAL_SECONDS = 1.0
 _STOP_NOTICE = 0.02  # the program may get its signal before this process has noticed its own
 _FIRST_PROBE_PAUSE, _LONGEST_PROBE_PAUSE = 0.01, 0.5
+_KEPT_OF_A_PROBE, _LONGEST_POLL = 64 * 1024, 86400.0
 _PATHS_TO_THE_STATE = ("MOP_STATE_DIR", "MOP_INSTANCE")
 
 
@@ -144,22 +147,31 @@ def _get(url: str, timeout: float) -> None:
 
 def _run(command: list[str], settings: dict[str, Any], timeout: float) -> None:
     reader, writer = os.pipe()
-    with open(reader, "rb") as words_of_the_probe:
+    with open(reader, "rb", buffering=0) as pipe:
         try:
             probe = _start(command, settings, stdout=writer, stderr=writer, process_group=0)
         finally:
             os.close(writer)
-        probe.stdout = words_of_the_probe  # for `communicate`
-        _finish(probe, command[0], timeout)
-
-
-def _finish(probe: subprocess.Popen[bytes], program: str, timeout: float) -> None:
-    with probe:
-        try:
-            said = probe.communicate(timeout=timeout)[0]
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(probe.pid, signal.SIGKILL)  # with whatever it started
+        deadline = time.monotonic() + timeout
+        with probe:
+            try:
+                said = _last_output(pipe, deadline)
+                probe.wait(deadline - time.monotonic())
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(probe.pid, signal.SIGKILL)  # with whatever it started
     if probe.returncode:
         words = said.decode(errors="replace").strip()[-200:]
-        raise Refused(f"{program} {describe_exit(probe.returncode)}{words and ': '}{words}")
+        raise Refused(f"{command[0]} {describe_exit(probe.returncode)}{words and ': '}{words}")
+
+
+def _last_output(pipe: BinaryIO, deadline: float) -> bytes:
+    """Once the pipe has closed. `communicate` would keep all of it."""
+    said, waiting = b"", select.poll()
+    waiting.register(pipe, select.POLLIN)
+    while (left := deadline - time.monotonic()) > 0:
+        if waiting.poll(min(left, _LONGEST_POLL) * 1000):
+            if not (data := pipe.read(_KEPT_OF_A_PROBE)):
+                return said
+            said = (said + data)[-_KEPT_OF_A_PROBE:]
+    raise TimeoutError

@@ -2,10 +2,14 @@ import json
 import os
 import signal
 import sys
+import tracemalloc
 
 import psutil
 import pytest
 from support import alive, free_port, need_program, until
+
+from mop.builtins import command
+from worker_runtime.errors import Refused
 
 REDIS = """
 [workers.redis]
@@ -103,6 +107,19 @@ def test_a_program_that_ends_before_its_probe_passes_fails_the_start(app):
     assert app.launch().wait() == 1
     assert "exited with code 4 during start" in app.events("worker_start_failed")[0]["message"]
     assert "bad flag" in app.messages("p")
+
+
+def test_only_the_end_of_a_probes_output_is_kept_and_an_endless_one_is_ended():
+    settings = {"env": {}, "ids": {}, "directory": None}
+    tracemalloc.start()
+    try:
+        with pytest.raises(Refused, match=r"(?s)sh exited with .*3: .*last words$"):
+            command._run(["sh", "-c", "yes | head -c 30000000; echo last words; exit 3"], settings, 60)
+        assert tracemalloc.get_traced_memory()[1] < 3_000_000
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(TimeoutError):
+        command._run(["yes"], settings, 0.05)
 
 
 def test_a_program_whose_probe_never_passes_says_why(app):
