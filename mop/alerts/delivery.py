@@ -32,7 +32,8 @@ class Rejected(NotDelivered):
 
 class Courier:
     def __init__(self) -> None:
-        self._reaped: dict[int, int] | None = None
+        self._reaped: dict[int, dict[int, int]] = {}
+        """By thread, since one from before a reload may still be following its command."""
         self._called_off = threading.Event()
 
     def deliver(self, config: Config, destination: str, alert: Alert) -> None:
@@ -49,15 +50,14 @@ class Courier:
 
     def note_reaped(self, statuses: Mapping[int, int]) -> None:
         """The parent's loop collects any child that has ended, and so may be first to the command."""
-        if (reaped := self._reaped) is not None:
+        for reaped in list(self._reaped.values()):
             reaped.update(statuses)
 
     def call_off(self) -> None:
         self._called_off.set()
 
     def _run(self, command: list[str], config: Config, body: bytes) -> None:
-        reaped: dict[int, int] = {}
-        self._reaped = reaped
+        reaped = self._reaped[threading.get_ident()] = {}
         try:
             with open(os.memfd_create("alert"), "w+b") as given:
                 given.write(body)
@@ -76,7 +76,7 @@ class Courier:
             with child.stdout:
                 child.returncode, output = self._follow(child.pid, child.stdout.fileno(), reaped)
         finally:
-            self._reaped = None
+            del self._reaped[threading.get_ident()]
         if child.returncode is None:
             child.returncode = -signal.SIGKILL
             raise NotDelivered(_TOO_SLOW)

@@ -1,6 +1,8 @@
 """The line of the user's code, the folding of alerts, and the saved list, with no MOP running."""
 
+import contextlib
 import os
+import signal
 import threading
 from datetime import datetime
 
@@ -124,6 +126,26 @@ def test_a_delivery_that_hangs_is_ended(tmp_path, webhook, monkeypatch):
     for destination in ("webhook", "command"):
         with pytest.raises(delivery.NotDelivered, match=r"did not finish|no answer"):
             delivery.Courier().deliver(config, destination, {})
+
+
+def test_a_command_from_before_a_reload_and_a_new_one_both_hear_of_their_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(delivery, "TIME_LIMIT", 1000)
+    courier, threads, pids = delivery.Courier(), [], []
+    for name in ("old", "new"):
+        script = f"echo $$ > {name}.part; mv {name}.part {name}; exec sleep 1000"
+        config = load(tmp_path, command=["sh", "-c", script])
+        threads.append(threading.Thread(target=courier.deliver, args=(config, "command", {}), daemon=True))
+        threads[-1].start()
+        until((tmp_path / name).exists)
+        pids.append(int((tmp_path / name).read_text()))
+    try:
+        courier.note_reaped(dict.fromkeys(pids, 0))  # as when the loop is the first to collect them
+        until(lambda: not any(thread.is_alive() for thread in threads))
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
 
 
 @pytest.mark.parametrize(
