@@ -41,7 +41,7 @@ class W(mop.Worker):
         mark("quote")
         return [sku, quantity * 2, rush, size.name, note, tags]
     @mop.action
-    def slow(self): wait_for("answer"); return {MARKUP + "result"!r}
+    def slow(self, timeout: int = 1): wait_for("answer"); return {MARKUP + "result"!r}
 class Picky(mop.Worker):
     def is_healthy(self): return not (is_open("sick") and self.replica >= 6)
 def nightly():
@@ -295,6 +295,11 @@ def test_forms_send_what_was_meant_the_log_waits_for_its_reader_and_markup_is_te
     assert (heard, len(app.marks("quote"))) == (1, 4)
     expect(form.locator("[aria-invalid]")).to_have_count(0)
 
+    slow.get_by_label("Wait up to").fill("soon")
+    page.keyboard.press("Enter")
+    expect(slow.locator(".result")).to_contain_text("'soon' is no duration")
+    expect(slow.locator("[aria-invalid]")).to_have_count(0)  # its parameter `timeout` is not to blame
+    slow.get_by_label("Wait up to").fill("")
     slow.get_by_role("button", name="Call").click()
     page.keyboard.press("Escape")
     expect(page.locator("aside")).to_have_count(0)

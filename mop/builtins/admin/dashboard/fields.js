@@ -25,9 +25,10 @@ export const layoutOf = (type) => kindOf(type)[2];
 
 // The parameter that the worker refused, if the error is about one, and what to tell of it.
 export function refusal(error, action, parameters) {
-  if (error.status !== 400) return null;
-  const message = error.message.replace(`${action}: `, "");
-  const blamed = parameters.find(({ name }) => message.split(/[:.[ ]/)[0] === name);
+  const opening = `${action}: `;
+  if (error.status !== 400 || !error.message.startsWith(opening)) return null;
+  const message = error.message.slice(opening.length);
+  const blamed = parameters.find(({ name }) => message.split(/[:.[]/)[0] === name);
   if (!blamed) return null;
   const [, words, layout] = kindOf(blamed.type);
   // The worker's own words say more of a fault inside a list or a record.
