@@ -42,6 +42,5 @@ _KEYS: dict[str, Parser] = {"webhook": _webhook, "command": PerReplica(_command,
 
 def read_alerts(reader: Reader, table: object) -> AlertsConfig:
     alerts = AlertsConfig(**reader.table("alerts", table, _KEYS))
-    settings = {"command": alerts.command, "directory": None, "probe": None}
-    programs.check(reader, "alerts", settings, reader.variables.added)
+    programs.check(reader, "alerts", alerts.command, None, reader.variables.added)
     return alerts

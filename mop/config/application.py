@@ -118,7 +118,7 @@ def from_document(document: dict[str, Any], path: str) -> Config:
             reader.note(
                 join("workers", name), f"the name also means replica {replica} of {other}; choose another"
             )
-    if len({worker.listen for worker in workers.values()} - {None}) < len(workers.keys() & {"admin", "http"}):
+    if "admin" in tables and "http" in tables and workers["admin"].listen == workers["http"].listen:
         reader.note("http.listen", "is the same as admin.listen")
     if not tables.get("workers") and not tables.keys() & {"http", "scripts"}:
         reader.note("workers", 'there are none; add a [workers.NAME] table with target = "module:attribute"')

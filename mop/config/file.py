@@ -4,15 +4,16 @@ import os
 import re
 import tomllib
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from mop.config.variables import Variables
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
+UNSEEN_SPACE = "[\u00a0\u202f\u200b\ufeff]"
 _POSITION = re.compile(r"at line (\d+), column (\d+)")
 _SYNTAX_HINTS = (
     ("[“”‘’]", "use straight quotes, not typographic ones"),  # noqa: RUF001
-    ("[\u00a0\u202f\u200b\ufeff]", "the line has a no-break or invisible space; retype it"),
+    (UNSEEN_SPACE, "the line has a no-break or invisible space; retype it"),
     (r'"[^"]*\\', "a backslash starts an escape; use forward slashes, or 'single quotes'"),
     (r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#|$)", "write true or false, in lower case"),
     (r"^\s*```", "remove the ``` lines, which belong to Markdown"),
@@ -45,21 +46,25 @@ def default_path() -> str:
 def read(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise ConfigError(path, ["the file is over the limit of 4 MiB"])
-        text = data.decode("utf-8-sig")
+            text = text_in(file, path, MAX_FILE_BYTES)
         return tomllib.loads(text)
     except FileNotFoundError:
         mistake = "no such file; name one with --config, or write one with `mop init`"
     except OSError as error:
         mistake = f"cannot be read: {error.strerror}"
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        mistake = f"line {line} is not UTF-8 text; save the file as UTF-8"
     except tomllib.TOMLDecodeError as error:
         mistake = f"not valid TOML: {error}{_syntax_hint(text, str(error))}"
     raise ConfigError(path, [mistake])
+
+
+def text_in(file: BinaryIO, name: str, most_bytes: int) -> str:
+    if len(data := file.read(most_bytes + 1)) > most_bytes:
+        raise ConfigError(name, [f"the file is over the limit of {most_bytes // 2**20} MiB"])
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1  # both leave out a BOM
+        raise ConfigError(name, [f"line {line} is not UTF-8 text; save the file as UTF-8"]) from None
 
 
 def _syntax_hint(text: str, error: str) -> str:

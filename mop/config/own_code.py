@@ -41,7 +41,7 @@ def find_line(text: str | None, worker: WorkerConfig | None) -> CodeLine | None:
 
 def is_own(file: str, worker: WorkerConfig | None) -> bool:
     if installed := _INSTALLED.match(file):
-        package = re.split(r"[.:]", (worker.wraps or worker.target) if worker else "")[0]
+        package = worker.module.partition(".")[0] if worker else ""
         top = file[installed.end() :].partition("/")[0]
         return package != "mop" and top in (package, f"{package}.py")
     return not file.startswith(_NOT_THE_USERS)

@@ -79,20 +79,24 @@ def _read_probe(reader: Reader, path: str, table: object, scheduled: bool) -> di
     return probe
 
 
-def check(reader: Reader, path: str, settings: dict[str, Any], variables: dict[str, str]) -> None:
-    """That the programs are there, as a shell in the worker's directory would find them."""
-    directory = os.path.join(reader.folder, settings["directory"] or "")
-    search = variables.get("PATH", os.environ.get("PATH", os.defpath))
-    search = os.pathsep.join(os.path.join(directory, entry) for entry in search.split(os.pathsep))
-    for where, table in ((path, settings), (join(path, "probe"), settings["probe"] or {})):
-        if (command := table.get("command")) and (problem := _problem(command[0], directory, search)):
-            reader.note(join(where, "command"), problem)
+def find(program: str, directory: str, variables: dict[str, str]) -> str | None:
+    """As a shell in that directory would."""
+    entries = variables.get("PATH", os.environ.get("PATH", os.defpath)).split(os.pathsep)
+    search = os.pathsep.join(os.path.join(directory, entry) for entry in entries)
+    return shutil.which(os.path.join(directory, program) if "/" in program else program, path=search)
 
 
-def _problem(program: str, directory: str, search: str) -> str | None:
+def check(
+    reader: Reader, path: str, command: list[str] | None, directory: str | None, variables: dict[str, str]
+) -> None:
+    """That the program of the table at `path` is there, if it has one."""
+    directory = os.path.join(reader.folder, directory or "")
+    if command and not find(command[0], directory, variables):
+        reader.note(join(path, "command"), _why_not_found(command[0], directory))
+
+
+def _why_not_found(program: str, directory: str) -> str:
     file = os.path.join(directory, program)
-    if shutil.which(file if "/" in program else program, path=search):
-        return None
     if "/" in program and os.path.exists(file):
         return f"{program!r} is not an executable file; try `chmod +x`"
     if " " in program.strip():

@@ -73,6 +73,7 @@ _CRON: dict[str, Parser] = {
     "priority": lambda value: PRIORITIES[values.one_of(*PRIORITIES)(value)],
 }
 _ROUTE: dict[str, Parser] = {"steps": lambda value: value, **dict.fromkeys(_CRON, raw)}
+"""`steps` is not `raw`, so that its variables are expanded."""
 _ONLY_CRON = dict.fromkeys(
     ("interval", "every", "schedule"), 'a route is scheduled by cron, as in "*/5 * * * *"'
 )

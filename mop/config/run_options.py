@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from mop.config.application import Config
 from mop.config.file import ConfigError
+from mop.config.options import SCHEDULES
 from mop.config.workers import WorkerConfig
 
-_SCHEDULING = ("cron", "interval", "passive")
+_SCHEDULING = (*SCHEDULES, "passive")
 
 
 def apply(config: Config, exit_with: str | None, watch: bool) -> Config:
@@ -42,4 +43,4 @@ def _has_cycles(worker: WorkerConfig) -> bool:
     if worker.runs_program or worker.built_in:
         return worker.runs_program_each_cycle
     options = worker.options
-    return bool(options.get("once") or options.get("passive") or options.keys() & {"cron", "interval"})
+    return bool(options.get("once") or options.get("passive") or options.keys() & SCHEDULES)

@@ -67,6 +67,11 @@ class WorkerConfig:
         return dict(self.surroundings.variables) | self.env
 
     @property
+    def module(self) -> str:
+        """The one that has the user's code, if any does."""
+        return (self.wraps or self.target).partition(":")[0]
+
+    @property
     def has_numbered_values(self) -> bool:
         return is_numbered([self.settings, self.env])
 
@@ -111,10 +116,17 @@ class WorkerConfig:
         return Describe(self.target, encoded, list(OPTIONS), self.wraps, fresh)
 
     def missing_programs(self, folder: str) -> list[str]:
-        reader, path = Reader(folder), join("workers", self.name)
-        if self.runs_program and _has_directory(reader, path, self.settings["directory"]):
-            programs.check(reader, path, self.settings, self.variables)
+        reader = Reader(folder)
+        if self.runs_program:
+            self.check_programs(reader)
         return reader.mistakes
+
+    def check_programs(self, reader: Reader) -> None:
+        path, directory = join("workers", self.name), self.settings["directory"]
+        probe = self.settings["probe"] or {}
+        if _has_directory(reader, path, directory):
+            programs.check(reader, path, self.settings["command"], directory, self.variables)
+            programs.check(reader, join(path, "probe"), probe.get("command"), directory, self.variables)
 
     def policy_before_import(self) -> Policy:
         plain = {key: value for key, value in self.options.items() if key not in ("cron", "timezone")}
@@ -157,12 +169,12 @@ def _read_table(
     if "command" in written:
         refuse_a_range(reader, path, found)
         settings, env = programs.read(reader, path, found, shared, scheduled=in_cycles)
-        if _has_directory(reader, path, settings["directory"]):
-            programs.check(reader, path, settings, dict(shared.variables) | env)
         target, number = _CYCLE if in_cycles else _SERVICE, found.get("stop_signal", signal.SIGTERM)
-        return WorkerConfig(
+        worker = WorkerConfig(
             name, target, options, settings, env, stop_signal=number, log_file=log_file, surroundings=shared
         )
+        worker.check_programs(reader)
+        return worker
     for key in sorted(written.keys() & programs.KEYS.keys()):
         reader.note(join(path, key), "is only for a worker with a command")
     imported = import_fields(reader, path, found)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from mop.config.file import ConfigError
+from mop.config.file import UNSEEN_SPACE, ConfigError, text_in
 
 MAX_BYTES = 1024 * 1024
 MAX_FILES = 1000
@@ -53,16 +53,10 @@ class Files:
         name = Source(path, "").name
         try:
             with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
-                data = file.read(MAX_BYTES + 1)
+                text = text_in(file, name, MAX_BYTES)
                 self.mode &= stat.S_IMODE(os.fstat(file.fileno()).st_mode) | 0o600
-            if len(data) > MAX_BYTES:
-                raise ConfigError(name, ["the file is over the limit of 1 MiB"])
-            text = data.decode("utf-8-sig")
         except OSError as error:
             raise ConfigError(name, [f"cannot be read: {error.strerror}"]) from None
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ConfigError(name, [f"line {line} is not UTF-8 text; save the file as UTF-8"]) from None
         if "\0" in text:
             raise ConfigError(name, ["the file holds a NUL character; save it as UTF-8 text"])
         source = Source(path, text.replace("\r\n", "\n").replace("\r", "\n"))
@@ -71,7 +65,7 @@ class Files:
                 raise source.mistake(
                     number, f"the limit is {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters"
                 )
-            if re.search("[\u00a0\u202f\u200b\ufeff]", _QUOTE_OR_COMMENT.sub("", words)):
+            if re.search(UNSEEN_SPACE, _QUOTE_OR_COMMENT.sub("", words)):
                 raise source.mistake(number, "it has a no-break or invisible space; retype it, or quote it")
         return source
 

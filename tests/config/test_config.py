@@ -55,6 +55,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         (CLEAN.encode("utf-16"), "save the file as UTF-8"),
         (CLEAN.replace("é", "e").encode("utf-16-le"), "save the file as UTF-8"),
         (CLEAN.encode("cp1252"), "line 1 is not UTF-8"),
+        (WORKER.encode("utf-8-sig") + "# é".encode("cp1252"), "line 3 is not UTF-8"),
         (CLEAN.replace("\n", "\r"), "not CR alone"),
         (WORKER + "interval = 5s\n", "text needs quotes"),
         (WORKER + "interval = 5s", "text needs quotes"),
@@ -177,3 +178,9 @@ def test_commands_read_state_dir_as_a_run_does(tmp_path):
     config.write_text('state_dir = "a\\u0000b"')
     with pytest.raises(ConfigError, match=r"state_dir: .* NUL"):
         read_state_dir(str(config))
+
+
+def test_only_the_built_in_servers_can_clash_over_an_address(mistakes):
+    both = '[admin]\nlisten = "127.0.0.1:8000"\n[http]\napp = "app:app"\n'
+    assert "http.listen: is the same as admin.listen" in mistakes(both)
+    assert "listen" not in mistakes('[workers.http]\ntarget = "app:run"').partition(": ")[2]

@@ -64,6 +64,7 @@ def test_a_file_saved_another_way_gives_the_same(imported, save):
     ("content", "cause"),
     [
         ("web: x".encode("utf-16"), "save the file as UTF-8"),
+        ("web: x\n".encode("utf-8-sig") + "# é".encode("cp1252"), "line 2 is not UTF-8"),
         ("web: x".encode("utf-16-le"), "save it as UTF-8"),
         pytest.param(b"#" * 2**20 + b"\n", "limit of 1 MiB", id="huge"),
         (b"\nhello there", "line 2: expected supervisord's [section]"),

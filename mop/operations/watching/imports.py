@@ -43,7 +43,7 @@ class Imports:
             if not worker.runs_program and (worker.wraps or not worker.built_in):
                 reports = self._current(name)
                 preloaded[name] = {one.module: one.path for one in reports if one.preloaded}
-                target = with_packages((worker.wraps or worker.target).partition(":")[0])
+                target = with_packages(worker.module)
                 first = [one.path for one in reports if not one.preloaded or one.module in target]
                 own[name] = _reach(first, preloaded[name], mentions)
         claimed = {path for paths in own.values() for path in paths}

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-import shutil
 from typing import NamedTuple
 
 from mop.config.application import Config
+from mop.config.programs import find
 from mop.config.workers import WorkerConfig
 
 _SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua", ".R", ".jar")
@@ -33,12 +33,10 @@ def import_roots(config: Config) -> list[str]:
 def survey(worker: WorkerConfig, config: Config) -> Program:
     folder = os.path.realpath(os.path.join(config.folder, worker.settings["directory"] or ""))
     words = [word for one in worker.settings["command"] for word in _words(one)]
-    entries = worker.variables.get("PATH", os.environ.get("PATH", os.defpath)).split(os.pathsep)
-    search = os.pathsep.join(os.path.join(folder, entry) for entry in entries)
     code, data, is_python = set(), set(), False
     for before, word in zip(["", *words], words, strict=False):
         path = os.path.join(folder, word)
-        program = shutil.which(path if "/" in word else word, path=search)
+        program = find(word, folder, worker.variables)
         is_python |= bool(_PYTHON.fullmatch(os.path.basename(word)) or (program and _is_python(program)))
         if before == "-m":
             stems = (os.path.join(root, *word.split(".")) for root in (folder, *import_roots(config)))
