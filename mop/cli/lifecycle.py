@@ -82,7 +82,7 @@ def check(config: str) -> None:
         findings = check_imports(loaded)
     except OSError as error:
         raise Failure(f"the check needs a writable state_dir or temporary folder: {error}", FAILED) from None
-    if mistakes := findings.mistakes + findings.import_failures:
-        raise Failure(ConfigError(config, mistakes), MISTAKE if findings.mistakes else FAILED)
+    if findings.problems:
+        raise Failure(ConfigError(config, findings.problems), MISTAKE if findings.mistakes else FAILED)
     click.echo(f"{config} is fine.")
     print_plan({name: policy for name, (policy, _) in findings.workers.items() if policy.replicas}, loaded)

@@ -56,7 +56,7 @@ class Reloading:
     def __init__(
         self, server: ServiceServer, supervisor: Supervisor, changes: Changes, control: Control
     ) -> None:
-        self._supervisor, self._changes, self._control = supervisor, changes, control
+        self._supervisor, self._changes, self._procedures = supervisor, changes, control.procedures
         self._halted: set[str] = set()
         """Workers that an earlier reload left with replicas of two kinds."""
         self.env_files: Collection[str] = supervisor.config.env_files
@@ -165,7 +165,7 @@ class Reloading:
                 if restart_all:
                     taken = (one for one in policies if one not in left and one in chosen.renewed)
                     replicas = [it for one in taken for it in self._supervisor.group(one).replicas]
-                    self._control.halt_if_fallen(replicas, began)
+                    self._procedures.halt_if_fallen(replicas, began)
                 self._halted.discard(name)
             except Error as error:
                 errors.append(str(error))
@@ -202,7 +202,7 @@ class Reloading:
                     replica.phase is not Phase.DOWN or replica.wanted
                     for replica in supervisor.group(name).replicas
                 ):
-                    await self._control.stop(name)  # again, if someone has started it meanwhile
+                    await self._procedures.stop(name)  # again, if someone has started it meanwhile
                 del supervisor.application.groups[name]
                 told.append(f"removed {name}")
 
@@ -239,8 +239,7 @@ class Reloading:
             for name in new.workers
             if name in checks.workers or (name in groups and groups[name].described)
         }
-        mistakes = checks.mistakes + checks.import_failures
-        mistakes = mistakes or offers.mistakes(workers, new, complete=len(workers) == len(new.workers))
+        mistakes = checks.problems or offers.mistakes(workers, new, complete=len(workers) == len(new.workers))
         if shortage := descriptor_shortage(sum(policy.most_replicas for policy, _ in workers.values())):
             mistakes.append(shortage)
         try:
@@ -257,7 +256,7 @@ class Reloading:
 
     async def _restart(self, name: str, told: list[str]) -> None:
         group = self._supervisor.group(name)
-        await self._control.replace_each(group.replicas, "a restart of every worker was requested")
+        await self._procedures.replace_each(group.replicas, "a restart of every worker was requested")
         told.append(f"{'ran' if group.policy.is_job else 'restarted'} {name}")
 
     async def _apply(self, name: str, policy: Policy, is_renewed: bool, told: list[str]) -> None:
@@ -268,11 +267,11 @@ class Reloading:
         running = [replica for replica in group.replicas[: policy.most_replicas] if replica.in_service]
         group.stopped, size = False, group.size
         if is_renewed:
-            await self._control.replace_each(running, "its table or its variables have changed")
+            await self._procedures.replace_each(running, "its table or its variables have changed")
         group.policy = replace(group.policy, replicas=policy.replicas, range=policy.range)
         if not (group.pinned and group.size != size):  # as by `mop scale` meanwhile
             size = policy.replicas_from(group.size)
-            await self._control.scale(
+            await self._procedures.scale(
                 name, size, pinned=not policy.range, why="" if is_new else "its table has changed"
             )
         told.append(f"{'added' if is_new else 'updated'} {name}")

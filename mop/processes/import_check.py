@@ -52,6 +52,10 @@ class ImportChecks:
     def over(self) -> bool:
         return not self._running
 
+    @property
+    def problems(self) -> list[str]:
+        return self.mistakes + self.import_failures
+
     def adopt(self) -> None:
         """Replicas come from the new templates from now on."""
         for name in self._templates.keys() & self._renewed:
@@ -80,7 +84,7 @@ class ImportChecks:
             self._begin_next()
         elif self.over:
             for surroundings, server in self._new_servers.items():
-                if self.mistakes or self.import_failures or template.retired:
+                if self.problems or template.retired:
                     server.retire()
                 else:
                     self._factory.launcher.adopt(surroundings, server)
