@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mop.cli.table import one_line
+from mop.logs.text import one_line
 from worker_runtime.errors import Error
 from worker_runtime.units import format_duration
 

@@ -20,7 +20,7 @@ from mop.cli.common import (
     clear_errors,
     config_option,
 )
-from mop.logs.text import printable
+from mop.logs.text import encodable, printable
 from worker_runtime.errors import NotRunning
 from worker_runtime.units import format_count
 
@@ -35,11 +35,6 @@ def _file(config: str) -> str:
     context = click.get_current_context()
     given_here = context.get_parameter_source("config") is ParameterSource.COMMANDLINE
     return config if given_here or context.parent is None else str(context.parent.params["config"])
-
-
-def _text(argument: str) -> str:
-    """Bytes that are no text are spelt out, as they are in the id of a run that was started with them."""
-    return argument.encode(errors="backslashreplace").decode()
 
 
 @click.group(invoke_without_command=True)
@@ -103,7 +98,7 @@ def _start(
 
 
 @routes.command("wait")
-@click.argument("run_id", metavar="ID", type=_text)
+@click.argument("run_id", metavar="ID", type=encodable)
 @config_option
 def _wait(run_id: str, config: str) -> None:
     """Wait for a run to end, and print its result."""
@@ -148,9 +143,9 @@ def _time(text: str) -> "datetime":
 
 
 @routes.command("cancel")
-@click.argument("run_id", metavar="[ID]", required=False, type=_text)
-@click.option("--route", metavar="NAME", type=_text, help="Cancel every run of this route.")
-@click.option("--step", metavar="NAME", type=_text, help="Cancel every run that is at this step.")
+@click.argument("run_id", metavar="[ID]", required=False, type=encodable)
+@click.option("--route", metavar="NAME", type=encodable, help="Cancel every run of this route.")
+@click.option("--step", metavar="NAME", type=encodable, help="Cancel every run that is at this step.")
 @config_option
 def _cancel(run_id: str | None, route: str | None, step: str | None, config: str) -> None:
     """Let no further step of a run begin."""
@@ -164,9 +159,9 @@ def _cancel(run_id: str | None, route: str | None, step: str | None, config: str
 
 
 @routes.command("list")
-@click.option("--route", metavar="NAME", type=_text, help="Only the runs of this route.")
+@click.option("--route", metavar="NAME", type=encodable, help="Only the runs of this route.")
 @click.option("--status", type=click.Choice(["running", "done", "failed", "cancelled"]), help="Only these.")
-@click.option("--search", metavar="TEXT", type=_text, help="Only those with this in their id or error.")
+@click.option("--search", metavar="TEXT", type=encodable, help="Only those with this in their id or error.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 1000),
@@ -174,7 +169,7 @@ def _cancel(run_id: str | None, route: str | None, step: str | None, config: str
     metavar="N",
     help="The runs in a page.  [default: 50]",
 )
-@click.option("--cursor", type=_text, metavar="TEXT", help="Go on from an earlier page.")
+@click.option("--cursor", type=encodable, metavar="TEXT", help="Go on from an earlier page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the page as JSON.")
 @config_option
 def _list(
@@ -199,7 +194,7 @@ def _list(
 
 
 @routes.command("show")
-@click.argument("run_id", metavar="ID", type=_text)
+@click.argument("run_id", metavar="ID", type=encodable)
 @config_option
 def _show(run_id: str, config: str) -> None:
     """Show one run, with its progress, its payload and any error."""
@@ -244,7 +239,7 @@ def _failed(as_json: bool, config: str) -> None:
 
 
 @routes.command("retry")
-@click.argument("run_id", metavar="[ID]", required=False, type=_text)
+@click.argument("run_id", metavar="[ID]", required=False, type=encodable)
 @click.option("--all", "everything", is_flag=True, help="Retry every failed run.")
 @config_option
 def _retry(run_id: str | None, everything: bool, config: str) -> None:
@@ -256,7 +251,7 @@ def _retry(run_id: str | None, everything: bool, config: str) -> None:
 
 
 @routes.command("discard")
-@click.argument("run_id", metavar="[ID]", required=False, type=_text)
+@click.argument("run_id", metavar="[ID]", required=False, type=encodable)
 @click.option("--tolerated", is_flag=True, help="Delete every failed part that its run went on without.")
 @config_option
 def _discard(run_id: str | None, tolerated: bool, config: str) -> None:

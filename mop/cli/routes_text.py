@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mop.cli.table import columns, cron_table, first_line
-from mop.logs.text import printable
+from mop.cli.table import columns, cron_table
+from mop.logs.text import first_line, printable
 from worker_runtime.units import format_count
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from mop.logs.text import place_in_code, printable
+from mop.logs.text import first_line, one_line, place_in_code, printable
 from worker_runtime.units import format_duration, format_size
 
 if TYPE_CHECKING:
@@ -22,10 +22,6 @@ _HEADINGS = ("WORKER", "STATE", "PID", "UP", "CPU", "MEMORY", "CALLS", "ERRORS",
 def paint(text: str, **style: Any) -> str:
     """click drops the colours again where the output is no terminal."""
     return text if os.environ.get("NO_COLOR") else click.style(text, **style)
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def columns(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
@@ -92,10 +88,6 @@ def _scaling_notes(status: Status) -> list[str]:
             notes[name] = "is idle, and starts a replica when work comes"
     notes |= {name: f"is stopped; `mop start {name}` starts it" for name in status.get("stopped", ())}
     return [f"{name} {note}" for name, note in notes.items()]
-
-
-def first_line(text: str | None) -> str | None:
-    return text and text.partition("\n")[0][:200]
 
 
 def _name(worker: ReplicaStatus) -> str:

@@ -55,10 +55,7 @@ class Store:
         self._plan()
 
     def answer(self, request: requests.GetHistory, caller: Caller) -> object:
-        if (
-            not 0 < request.limit <= MOST_READ
-            or not 0 < (1 if request.each is None else request.each) <= MOST_READ
-        ):
+        if not all(0 < count <= MOST_READ for count in (request.limit, request.each) if count is not None):
             raise Invalid(f"limit and each must be from 1 to {MOST_READ}")
         if self._reads >= _MOST_READS:
             raise Unavailable(f"too many reads are waiting for {self._disk.path}")

@@ -9,7 +9,7 @@ from tomlkit.items import Item, Table
 
 from mop.config.file import ConfigError
 from mop.importing.model import VARIABLE, Application, Rank, Worker
-from mop.logs.text import printable
+from mop.logs.text import encodable, printable
 
 _WIDTH = 110
 _DEFAULTS = {
@@ -86,7 +86,7 @@ def _item(text: str, worker: Worker) -> Item:
 
 
 def _harmless(text: str) -> str:
-    return printable(text).replace("\n", r"\n").encode(errors="backslashreplace").decode()
+    return encodable(printable(text)).replace("\n", r"\n")
 
 
 def _comment(notes: Iterable[str]) -> list[str]:

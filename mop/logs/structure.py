@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ipc.records import Details
 from mop.logs.secrets import Secrets
+from mop.logs.text import encodable
 
 _LEVEL_KEYS = ("level", "levelname", "level_name", "log_level", "log.level", "severity", "lvl")
 _MESSAGE_KEYS = ("message", "msg", "event")
@@ -45,7 +46,7 @@ class Record(NamedTuple):
             text = f"{first}{'  ' if first else ''}{' '.join(pairs)}{newline}{rest}"
         text = f"{text}\n{self.exception}" if self.exception else text
         # JSON has surrogates.
-        return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+        return text if text.isascii() else encodable(text)
 
     def keys(self) -> dict[str, object]:
         found = {"logger": self.logger, "exception": self.exception, "fields": self.fields}

@@ -11,6 +11,7 @@ from mop.events.workers import CronSlotsMissed
 from mop.replicas.call_times import BOUNDS, Histogram
 from mop.replicas.supervisor import Supervisor
 from mop.routes.dispatch import Dispatch
+from mop.schedules.route_timetable import ROUTE_PREFIX
 from mop.server.server import LATER, Caller, ServiceServer
 from worker_runtime.errors import Invalid
 
@@ -114,7 +115,7 @@ class FigureService:
             elif times := self._supervisor.call_times.get(name):
                 found[name] = {"last_success": times.last_good_cycle, "missed": None}
         for route in self._supervisor.config.cron_routes:
-            name = f"route/{route}"
+            name = ROUTE_PREFIX + route
             found[name] = {"last_success": self._successes.get(name), "missed": self._missed[name]}
         return found
 

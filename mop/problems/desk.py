@@ -114,7 +114,10 @@ class Desk:
         from mop.alerts.service import FAILING
 
         finding = Finding(FAILING, f"alerts do not reach the {destination}: {failure}", subject=destination)
-        self.ledger.hold(finding) if failure else self.ledger.clear(finding.id)
+        if failure:
+            self.ledger.hold(finding)
+        else:
+            self.ledger.clear(finding.id)
 
     def _changed(self, event: object = None) -> None:
         self._save_timer.after(0)
@@ -122,6 +125,6 @@ class Desk:
     def _save(self) -> None:
         told, unsent = self._alerts.unfinished() if self._alerts else (self._found.told, self._found.unsent)
         saved = Saved(problems=list(self.ledger.open.values()), told=told, unsent=unsent)
-        if not saved == self._written == Saved():
+        if saved != Saved() or self._written != Saved():  # with nothing to keep, the disk is left alone
             self._written = saved
             self._file.write(saved)

@@ -8,6 +8,7 @@ from ipc.status import CodeLine, Problem
 from mop.events.problems import ProblemCleared, ProblemOpened
 from mop.events.stream import EventStream
 from mop.logs.journal import Journal
+from mop.logs.text import encodable
 
 MOST_OPEN, _LONGEST_MESSAGE = 1000, 1000
 GRACE = 3.0
@@ -74,7 +75,7 @@ class Ledger:
             "worker": finding.worker,
             "replica": finding.replica,
             "step": finding.step,
-            "message": _storable(" ".join(mask(finding.message).split())[:_LONGEST_MESSAGE]),
+            "message": encodable(" ".join(mask(finding.message).split())[:_LONGEST_MESSAGE]),
             "line": mask(finding.line),
         }
         if not known:
@@ -103,7 +104,3 @@ class Ledger:
                 self.note(finding)
             else:
                 self.suspected[one] = before.get(one, now)
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -124,7 +124,7 @@ class ReplicaWatch:
     def _quoting(self, driver: Driver, text: str) -> str:
         """With the last words of a program that should have run on."""
         worker, restarts = self._supervisor.config.workers.get(driver.name), driver.history.restarts
-        if worker and worker.runs_program and not worker.runs_program_each_cycle and restarts:
+        if worker and worker.keeps_a_program_running and restarts:
             return with_last_line(text, restarts[-1].last_lines)
         return text
 
@@ -135,8 +135,7 @@ class ReplicaWatch:
             return known[1]
         if call and driver.process and driver.process.pid:
             self._stuck_at[driver] = call, None
-            look = Task(self._supervisor.loop, self._look(driver, driver.process, call))
-            look.then(lambda _: None, lambda error: None)
+            Task(self._supervisor.loop, self._look(driver, driver.process, call))
         return None
 
     async def _look(self, driver: Driver, process: WorkerProcess, call: Call) -> None:

@@ -6,9 +6,9 @@ from mop.events.origin import Origin
 from mop.events.workers import CronSlotHeldUp, CronSlotPassedOn, CronSlotsMissed
 from mop.problems.ledger import Finding, Ledger
 from mop.replicas.supervisor import Supervisor
+from mop.schedules.route_timetable import ROUTE_PREFIX
 
 _KINDS = ("cycle_failed", "slot_missed", "slot_interrupted")
-_ROUTE = "route/"
 
 
 class ScheduleWatch:
@@ -25,8 +25,8 @@ class ScheduleWatch:
         return is_ours and self._has_slots(problem["id"].partition(":")[2])
 
     def _has_slots(self, name: str) -> bool:
-        if name.startswith(_ROUTE):
-            return name.removeprefix(_ROUTE) in self._supervisor.config.cron_routes
+        if name.startswith(ROUTE_PREFIX):
+            return name.removeprefix(ROUTE_PREFIX) in self._supervisor.config.cron_routes
         group = self._supervisor.application.groups.get(name)
         if not group or group.is_off:
             return False
@@ -68,7 +68,7 @@ class ScheduleWatch:
 
     def _note(self, kind: str, origin: Origin, text: str, line: CodeLine | None = None) -> None:
         name = origin.worker
-        worker = None if name.startswith(_ROUTE) else name
+        worker = None if name.startswith(ROUTE_PREFIX) else name
         self._ledger.note(Finding(kind, f"{name}: {text}", worker, line=line, subject=name))
 
     def _clear(self, origin: Origin) -> None:

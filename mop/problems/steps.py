@@ -64,12 +64,8 @@ class StepWatch:
 
     def _explain_all_failed_runs(self) -> bool:
         """After a restart on RabbitMQ, those of an open problem are at first known only as a total."""
-        return any(
-            it["step"] not in (None, *self._with_failed()) for it in self._ledger.of_kind("failed_runs")
-        )
-
-    def _with_failed(self) -> list[str]:
-        return [name for name, step in self._steps.items() if step["failed"]]
+        counted = [name for name, step in self._steps.items() if step["failed"]]
+        return any(it["step"] not in (None, *counted) for it in self._ledger.of_kind("failed_runs"))
 
     def _failed_runs(self, name: str, step: StepStatus) -> Finding:
         runs = f"{format_count(step['failed'], 'failed run')}; see `mop routes failed`"

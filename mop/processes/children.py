@@ -51,9 +51,9 @@ class Children:
         self._launcher.end_servers()
         deadline = time.monotonic() + TIME_TO_FINALIZE
         while self.reap() and self._launcher.has_servers and time.monotonic() < deadline:
-            self._launcher.read_output(last=False)
+            self._launcher.output.catch_up()
             signal.sigtimedwait([signal.SIGCHLD], 0.002)
-        self._launcher.read_output(last=True)
+        self._launcher.output.finish()
         self._killing_since = time.monotonic()
         deadline = self._killing_since + _PATIENCE_AT_EXIT
         while signals.reap()[1] and time.monotonic() < deadline:

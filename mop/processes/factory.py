@@ -59,10 +59,8 @@ class ProcessFactory:
     def launch_template(
         self, worker: WorkerConfig, policy: Policy, listener: Listener, server: ForkServer | None
     ) -> WorkerProcess:
-        launch, limit = (
-            self._describe(worker, 0, 0)._replace(is_template=True),
-            self.cpus.threads(worker, policy).limit,
-        )
+        launch = self._describe(worker, 0, 0)._replace(is_template=True)
+        limit = self.cpus.threads(worker, policy).limit
         return WorkerProcess(self, launch, worker, listener, lambda process: process.fork(server, limit))
 
     def _describe(self, worker: WorkerConfig, replica: int, grace: float) -> Launch:

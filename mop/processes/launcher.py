@@ -52,10 +52,9 @@ class Launcher:
         early: Interpreter | None,
     ) -> None:
         self._early, self._cpus = early, cpus
-        self._loop, self._release, self._preload, self._state = loop, release, config.preload, state
+        self._loop, self._config, self._release, self._state = loop, config, release, state
         self.forks = config.start_method == "forkserver"
-        self._output = OutputPipe(loop, deliver)
-        self._config = config
+        self.output = OutputPipe(loop, deliver)
         self._current: dict[Surroundings, ForkServer] = {}
         self._servers: dict[int, ForkServer] = {}
 
@@ -77,7 +76,7 @@ class Launcher:
 
     def start_server(self, surroundings: Surroundings) -> ForkServer:
         """It serves only those who name it, until it is adopted. One that is not must be retired."""
-        server = self._spawn(self._preload, surroundings, {}, once=False)
+        server = self._spawn(self._config.preload, surroundings, {}, once=False)
         self._servers[server.pid] = server
         return server
 
@@ -105,7 +104,7 @@ class Launcher:
             if server:
                 server.send(descriptors, thread_limit)
                 return server
-            keeper = self._spawn([] if env else self._preload, surroundings, env, once=True)
+            keeper = self._spawn([] if env else self._config.preload, surroundings, env, once=True)
         except OSError:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -121,7 +120,7 @@ class Launcher:
             self._early = None
         if (server := self._servers.pop(pid, None)) is None:
             return False
-        self._output.catch_up()
+        self.output.catch_up()
         server.alive = False
         server.close()
         was_current = server in self._current.values()
@@ -132,9 +131,6 @@ class Launcher:
         self._current.clear()
         for server in self._servers.values():
             server.end()
-
-    def read_output(self, *, last: bool) -> None:
-        self._output.finish() if last else self._output.catch_up()
 
     def _server_for(self, surroundings: Surroundings) -> ForkServer:
         server = self._current.get(surroundings)
@@ -150,7 +146,7 @@ class Launcher:
             (pid, requests), self._early = self._early, None
         else:
             pid, requests = interpreter.start(env, self._release.name)
-        descriptors = [self._state.keepers_lock, self._output.writer, self._cpus.board_descriptor]
+        descriptors = [self._state.keepers_lock, self.output.writer, self._cpus.board_descriptor]
         ways_back = variables_to_find(self._config.path, self._state.path)
         instructions = Instructions(
             preload,

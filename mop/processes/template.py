@@ -55,13 +55,8 @@ class Template:
 
         Without `logs`, what the import prints is shown only if it goes on to prepare, or dies.
         """
-        self._factory, self.worker, self._purpose, self.owner, self._fresh = (
-            factory,
-            worker,
-            purpose,
-            owner,
-            fresh,
-        )
+        self._factory, self.worker, self.owner = factory, worker, owner
+        self._purpose, self._fresh = purpose, fresh
         self.building, self.stale, self.retired = True, False, False
         self.described: tuple[Policy, calls.Description] | None = None
         self.mistakes: list[str] = []
@@ -143,7 +138,10 @@ class Template:
                 return
             self.described = policy, reply
             asked = self._purpose is Purpose.SHARE_IF_ASKED and self.worker.wants_template(reply.prepares)
-            self._prepare(policy) if asked or self._purpose is Purpose.SHARE else self._end()
+            if asked or self._purpose is Purpose.SHARE:
+                self._prepare(policy)
+            else:
+                self._end()
 
     def _prepare(self, policy: Policy) -> None:
         if not self._ending:

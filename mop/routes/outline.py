@@ -15,6 +15,7 @@ from ipc import codec
 from ipc.large import MIB
 from mop.logs import secret_names
 from mop.logs.secrets import MASK, Secrets
+from worker_runtime.units import format_count
 
 MOST_BYTES_READ = 4 * MIB
 _MOST_VALUES, _MOST_ITEMS, _MOST_KEYS, _DEEPEST = 300, 20, 50, 8
@@ -74,7 +75,7 @@ class _Reader:
             except (msgpack.OutOfData, IndexError):  # the head ends within it
                 self._at = len(self._packed)
         if more := count - len(shown):
-            shown.append(f"… {more:,} more" if shown else f"… {more:,} item{'s' * (more > 1)}")
+            shown.append(f"… {more:,} more" if shown else f"… {format_count(more, 'item')}")
             self._step_over(start)
         if len(line := ", ".join(shown)) + 2 * depth <= _WIDEST_LINE and "\n" not in line:
             return brackets[0] + line + brackets[1]
@@ -173,7 +174,7 @@ class _Window:
 
 
 def _bytes(size: int) -> str:
-    return f"({size:,} byte{'s' * (size != 1)})"
+    return f"({format_count(size, 'byte')})"
 
 
 def _dtype(descr: object) -> str:

@@ -5,7 +5,7 @@ from mop.events.origin import Origin
 from mop.events.routes import RunFailed, RunFinished
 from mop.replicas.supervisor import Supervisor
 from mop.schedules.arbiter import Arbiter
-from mop.schedules.route_timetable import RouteTimetable, Start, slot_of
+from mop.schedules.route_timetable import ROUTE_PREFIX, RouteTimetable, Start, slot_of
 from mop.state.database import Database
 
 
@@ -32,7 +32,7 @@ class CronRoutes:
     def _run_ended(self, event: RunFinished | RunFailed) -> None:
         run, emit = event.run, self._supervisor.events.emit
         if "@" in run.id and run.route in self._timetables and (slot := slot_of(run.route, run.id)):
-            origin = Origin(f"route/{run.route}")
+            origin = Origin(ROUTE_PREFIX + run.route)
             if isinstance(event, RunFailed):
                 error, step = f"{run.step_id}: {event.error}", run.step if run.hops else None
                 emit(

@@ -23,6 +23,8 @@ from worker_runtime.errors import Error, Invalid
 
 Start = Callable[[StartRuns, bool, Callable[[object], object], Failed], None]
 
+ROUTE_PREFIX = "route/"
+"""Before a route's name, where a worker's could stand. No worker's has a slash."""
 _LEASE, _RENEW_EVERY = 5.0, 1.0
 _ASK_AGAIN_AFTER = 0.2
 
@@ -54,8 +56,7 @@ class RouteTimetable(Timetable):
         self._in_hand = self._stored = 0
         """The slot of the latest try, and the latest whose run this process has stored."""
         self._renewal = supervisor.loop.timer(self._renew_lease)
-        # No worker's name has a slash.
-        super().__init__(supervisor, database, f"route/{route}", settings.cron)
+        super().__init__(supervisor, database, ROUTE_PREFIX + route, settings.cron)
 
     @property
     def _may_start(self) -> bool:
