@@ -1,7 +1,7 @@
 // What has happened, before this start too: a page for the application, and a part of each worker's panel.
 
 import { h } from "./dom.js";
-import { count, duration, moment } from "./format.js";
+import { count, dotted, duration, moment } from "./format.js";
 import { link, linkHere } from "./navigation.js";
 import { part, readingNote } from "./panel.js";
 import { problemsOf, sentenceView, withoutCommands } from "./problems.js";
@@ -90,11 +90,11 @@ function who({ kind, worker, replica }, inPanel) {
 
 function entryView(entry, inPanel) {
   const { time, since, slot, seconds, stack, line, last_lines: lines, problems } = entry;
-  const about = [
+  const about = dotted([
     slot && `due ${moment(slot)}`,
     seconds !== null && `${entry.kind === "end" ? "had been up for" : "took"} ${duration(seconds)}`,
     entry.count > 1 && `${count(entry.count)} times${since ? ` since ${moment(since)}` : ""}`,
-  ].filter(Boolean);
+  ]);
   const summary = [
     h("time", { title: time }, moment(time)),
     h(
@@ -105,7 +105,7 @@ function entryView(entry, inPanel) {
       " ",
       line && h("span.place", { title: line.code }, `${line.file.split("/").at(-1)}:${line.line}`),
       " ",
-      about.length > 0 && h("span.muted", about.join(" · ")),
+      about && h("span.muted", about),
     ),
   ];
   const more = [

@@ -1,7 +1,7 @@
 // Every instance on the bus, and its problems.
 
 import { h, stateWord } from "./dom.js";
-import { census, plural, roughly } from "./format.js";
+import { census, dotted, plural, roughly } from "./format.js";
 import { readingNote } from "./panel.js";
 import { problemsView, verdictOn } from "./problems.js";
 import { read, secondsSince, state } from "./store.js";
@@ -28,7 +28,7 @@ function instanceView(status) {
       stateWord(tone, text),
       h("span.aside", own ? "this one" : `heard ${roughly(Math.round(secondsSince(status.time)))} ago`),
     ),
-    h("p.muted", about.join(" · "), !status.problems && " · its MOP is too old to list problems"),
+    h("p.muted", dotted(about), !status.problems && " · its MOP is too old to list problems"),
     problemsView(status.problems ?? [], { now: status.time, linked: own }),
   );
 }

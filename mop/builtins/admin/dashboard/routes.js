@@ -12,13 +12,13 @@ const stepsOf = (item) => (item.shape ? Object.values(item.branches).flatMap(ste
 const nameView = (name) => h("b", breakable(name, /(?<=[_.:-])/));
 
 function tags({ name, each, tolerate, mode }) {
-  const words = [
+  const words = dotted([
     each && (each === true ? "for each" : `for each of ${each}`),
     name && `as ${name}`,
     tolerate && `tolerates ${count(tolerate)}`,
     mode !== "async" && mode,
-  ].filter(Boolean);
-  return words.length > 0 && h("span.mode", words.join(" · "));
+  ]);
+  return words && h("span.mode", words);
 }
 
 const look = ({ mode, each }) => [mode === "detached" && mode, each && "each"];
