@@ -115,8 +115,15 @@ def ask(config: str, request: _Change, timeout: float | None = ...) -> replies.C
 @overload
 def ask(config: str, request: Message, timeout: float | None = ...) -> Any: ...
 def ask(config: str, request: Message, timeout: float | None = QUICK) -> Any:
-    from mop.state.finding import running_for
-    from worker_runtime.client.connection import Connection
+    from mop.state.finding import is_locked, running_for
+    from worker_runtime.client.connection import ENDED, Connection
 
     with clear_errors():
-        return Connection(running_for(config)).request(request, timeout)
+        folder = running_for(config)
+        try:
+            return Connection(folder).request(request, timeout)
+        except NotRunning as error:
+            if error.args != (ENDED,) and is_locked(folder):
+                why = "it is starting, and may be waiting for the last one's workers to stop; see its log"
+                raise NotRunning(f"MOP is not running yet: {why}") from None
+            raise

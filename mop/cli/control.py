@@ -7,7 +7,6 @@ import click
 
 from ipc import requests
 from mop.cli.common import MISTAKE, NOT_RUNNING, Failure, ask, complete_worker, config_option, worker_argument
-from mop.config.file import read_state_dir
 from mop.logs.text import printable
 from worker_runtime.units import format_count
 
@@ -135,13 +134,13 @@ def reload(config: str) -> None:
 
 
 def _reload(config: str, restart_all: bool) -> list[str]:
-    from mop.state.finding import in_use_for
+    from mop.state.finding import in_use_for, running_for
 
     try:
         told: list[str] = ask(config, requests.Reload(restart_all), timeout=None)
     except Failure as failure:
         used = in_use_for(config) if failure.status == NOT_RUNNING else None
-        if used is None or used == os.path.realpath(read_state_dir(config).path):
+        if used is None or used == os.path.realpath(running_for(config)):
             raise
         refusal = f"nothing was changed: state_dir can change only when MOP restarts; it is using {used}"
         raise Failure(refusal, MISTAKE) from None

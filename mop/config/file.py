@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from mop.config.variables import Variables
 
+DEFAULT_NAME = "mop.toml"
 MAX_FILE_BYTES = 4 * 1024 * 1024
 UNSEEN_SPACE = "[\u00a0\u202f\u200b\ufeff]"
 _POSITION = re.compile(r"at line (\d+), column (\d+)")
@@ -40,7 +41,7 @@ class ConfigError(Exception):
 
 
 def default_path() -> str:
-    return os.environ.get("MOP_CONFIG") or "mop.toml"
+    return os.environ.get("MOP_CONFIG") or DEFAULT_NAME
 
 
 def read(path: str) -> dict[str, Any]:
@@ -113,14 +114,13 @@ def state_dir_of(path: str, configured: str | None, variables: Variables) -> Sta
 
 
 def read_state_dir(path: str) -> StateDir:
-    """Reads that one key, so that commands work without the application's variables and after a bad edit."""
-    try:
-        document = read(path)
-    except ConfigError:
-        if os.path.isdir((likely := _state_dir_in(path, _salvage_state_dir(path))).path):
-            return likely
-        raise
-    return _state_dir_in(path, document)
+    """Reads that one key, so that commands work without the application's variables."""
+    return _state_dir_in(path, read(path))
+
+
+def guess_state_dir(path: str) -> StateDir:
+    """Of a file that cannot be read."""
+    return _state_dir_in(path, _salvage_state_dir(path))
 
 
 def _state_dir_in(path: str, document: dict[str, Any]) -> StateDir:

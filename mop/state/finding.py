@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ipc.stream import SERVICE_SOCKET
-from mop.config.file import ConfigError, read_state_dir
+from mop.config.file import DEFAULT_NAME, ConfigError, StateDir, guess_state_dir, read_state_dir
 from mop.state.placing import ancestors, home_of
 from worker_runtime.system import linux
 
@@ -35,7 +35,7 @@ def running_for(config_path: str) -> str:
     if own := _of_an_ancestor(config_path):
         return own
     try:
-        wanted = read_state_dir(config_path)
+        wanted = _wanted_by(config_path)
     except ConfigError:
         if len(folders := set(_started_from(config_path))) != 1:
             raise
@@ -47,6 +47,25 @@ def running_for(config_path: str) -> str:
             ):
                 return folder
     return home
+
+
+def _wanted_by(config_path: str) -> StateDir:
+    """Commands work after a bad edit, but a mistyped name must not lead to the MOP of another file."""
+    try:
+        return read_state_dir(config_path)
+    except ConfigError:
+        likely = guess_state_dir(config_path)
+        last_run = os.path.basename(_owner(likely.path).config_path) or DEFAULT_NAME
+        names_only_the_folder = config_path == DEFAULT_NAME and os.environ.get("MOP_STATE_DIR")
+        if os.path.isdir(likely.path) and (
+            names_only_the_folder or last_run == os.path.basename(config_path)
+        ):
+            return likely
+        raise
+
+
+def is_locked(folder: str) -> bool:
+    return os.path.realpath(folder) in dict(_running())
 
 
 def in_use_for(config_path: str) -> str | None:

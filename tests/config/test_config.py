@@ -7,6 +7,7 @@ import mop
 from mop.config.application import load
 from mop.config.file import ConfigError, read_state_dir
 from mop.config.workers import OPTIONS
+from mop.state.finding import OWN_LOCK, Owner, running_for
 from mop.testing.thread_flag import ThreadFlag
 from worker_runtime.api.context import Context
 from worker_runtime.host.host import Host
@@ -184,3 +185,22 @@ def test_only_the_built_in_servers_can_clash_over_an_address(mistakes):
     both = '[admin]\nlisten = "127.0.0.1:8000"\n[http]\napp = "app:app"\n'
     assert "http.listen: is the same as admin.listen" in mistakes(both)
     assert "listen" not in mistakes('[workers.http]\ntarget = "app:run"').partition(": ")[2]
+
+
+def test_a_file_that_cannot_be_read_leads_only_to_the_folder_that_was_run_from_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MOP_STATE_DIR", raising=False)
+    folder = tmp_path / ".mop"
+    folder.mkdir()
+    (folder / OWN_LOCK).write_bytes(b"1\n" + Owner(str(tmp_path / "prod.toml"), str(folder)).as_bytes())
+    (tmp_path / "staging").mkdir()
+    for name in ("prod.toml", "staging.toml"):
+        (tmp_path / name).write_text("oops [")
+    assert running_for("prod.toml") == str(folder)
+    for other in ("stagign.toml", "staging.toml", "staging", "mop.toml"):
+        with pytest.raises(ConfigError, match=other):
+            running_for(other)
+    monkeypatch.setenv("MOP_STATE_DIR", str(folder))
+    assert running_for("mop.toml") == str(folder)
+    with pytest.raises(ConfigError, match="no such file"):
+        running_for("stagign.toml")

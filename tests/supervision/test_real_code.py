@@ -171,6 +171,7 @@ def test_short_lived_async_clients_leave_no_connection(app):
 def test_the_fork_server_may_die_while_a_new_mop_waits_for_the_last_ones_workers(app):
     app.start(ONE, "class W(mop.Worker):\n    def stop(self): wait_for('go')").kill()
     app.launch().wait_for_event("waiting")
+    assert "not running yet: it is starting, and may be waiting" in app.cli("health").stderr
     (server,) = app.tree()
     server.kill()
     until(lambda: not app.tree())
