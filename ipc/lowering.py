@@ -27,6 +27,24 @@ class CodecError(ValueError):
     """A value cannot be encoded, or bytes are not a value."""
 
 
+class _Unsendable(CodecError):
+    """It learns its place on its way out, so that a value that is fine pays nothing for that."""
+
+    _place = ""
+    _holder: object = None
+
+    def lies_in(self, value: Any) -> None:
+        if type(value) in (dict, list, tuple) and self._holder is not None:
+            pairs = value.items() if type(value) is dict else enumerate(value)
+            self._place = (
+                next((f"[{key!r:.60}]" for key, it in pairs if it is self._holder), "") + self._place
+            )
+        self._holder = value
+
+    def __str__(self) -> str:
+        return f"at {self._place}, {self.args[0]}" if self._place else str(self.args[0])
+
+
 def check_size(size: int, limit: Limit, header: int) -> None:
     if size > limit.most + header:
         raise CodecError(f"the value takes {size:,} bytes, over the limit of {limit.text}")
@@ -85,25 +103,29 @@ class Lowering:
             raise _too_deep()
         if kind in _CONTAINERS and len(value) >= _MANY and self.are_packable([value], depth):
             return value
-        if kind is dict:
-            return {
-                key if type(key) is str else self._key(key): (
-                    item if type(item) in NATIVE else self.lower(item, depth + 1)
-                )
-                for key, item in value.items()
-            }
-        if kind in _CONTAINERS:
-            items = self._lower_each(value, depth)
-            if kind is set and _is_hashable(items):
-                return Marked((MARKERS[SET], *items))
-            return tuple(items) if kind is tuple else items
-        if kind in WRITERS:
-            return value
-        if kind is bytes:
-            return Marked((MARKERS[BYTES], self._set_aside(value)))
-        if kind is _Buffer:
-            return self._set_aside(value.data)
-        return self._lower_other(value, depth)
+        try:
+            if kind is dict:
+                return {
+                    key if type(key) is str else self._key(key): (
+                        item if type(item) in NATIVE else self.lower(item, depth + 1)
+                    )
+                    for key, item in value.items()
+                }
+            if kind in _CONTAINERS:
+                items = self._lower_each(value, depth)
+                if kind is set and _is_hashable(items):
+                    return Marked((MARKERS[SET], *items))
+                return tuple(items) if kind is tuple else items
+            if kind in WRITERS:
+                return value
+            if kind is bytes:
+                return Marked((MARKERS[BYTES], self._set_aside(value)))
+            if kind is _Buffer:
+                return self._set_aside(value.data)
+            return self._lower_other(value, depth)
+        except _Unsendable as refusal:
+            refusal.lies_in(value)
+            raise
 
     def _lower_each(self, items: Any, depth: int) -> Any:
         kinds = set(map(type, items))
@@ -121,7 +143,7 @@ class Lowering:
     def _key(self, key: object) -> Any:
         lowered = self.lower(key, 0)
         if type(lowered) in _CONTAINERS:
-            raise CodecError(
+            raise _Unsendable(
                 f"a {type(key).__name__} cannot be a dictionary key in a value; use text or a number"
             )
         return lowered
@@ -141,10 +163,12 @@ class Lowering:
                 try:
                     return Marked((MARKERS[FRAME], *self.lower(fields, depth)))
                 except CodecError as error:
-                    raise CodecError(f"in a {name}, {error}") from None
+                    raise type(error)(f"in a {name}, {error.args[0]}") from None
+        except CodecError:
+            raise
         except (ValueError, ImportError) as error:
-            raise CodecError(str(error)) from None
-        raise CodecError(
+            raise _Unsendable(str(error)) from None
+        raise _Unsendable(
             f"a value of type {kind.__module__}.{kind.__qualname__} cannot be sent; use None, bool, int, "
             "float, str, bytes, list, tuple, set, dict, Decimal, UUID, date, datetime, timedelta, a numpy "
             "array, a data frame, a dataclass, a pydantic model, an enum or a path"

@@ -23,6 +23,19 @@ each case, for `choose`; or pairs of a name or [name, items] and a weight, for `
 
 _KINDS = ("step", "route", "parallel", "choose", "split")
 ITEM_KEYS = (*_KINDS, "mode", "each", "tolerate", "cases", "name")
+KEYS_OF_THE_MARK = {
+    key: f"is set in the step's code, as in @mop.step({example})"
+    for key, example in {
+        "attempts": "attempts=5",
+        "retries": "attempts=5",
+        "timeout": 'timeout="10m"',
+        "backoff": 'backoff="1s"',
+        "batch": "batch=100",
+        "wait": 'batch=100, wait="1s"',
+        "concurrency": "concurrency=10",
+        "rate": 'rate="5/s"',
+    }.items()
+}
 
 
 def check_name(what: str, name: object) -> str:
@@ -109,8 +122,12 @@ class Route:
 
 
 def item_from_the_file(written: object, path: str) -> Item:
-    """A mistake is raised with its path."""
-    return _FileReader(()).item(written, path, 0)
+    """Its mistakes are raised together, a line for each, with their paths."""
+    reader = _FileReader()
+    item = reader.item(written, path, 0)
+    if reader.mistakes:
+        raise Invalid("\n".join(reader.mistakes))
+    return item
 
 
 class _Reader:
@@ -123,12 +140,8 @@ class _Reader:
         written = entry
         if not isinstance(entry, Mapping):
             written = {"route" if isinstance(entry, Route) else "step": entry}
-        for key in written.keys() - ITEM_KEYS:
-            import difflib
-
-            nearest = difflib.get_close_matches(str(key), ITEM_KEYS, n=1)
-            hint = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(ITEM_KEYS)}"
-            raise _mistake(path, key, f"unknown key; {hint}")
+        if unknown := [_mistake(path, key, _unknown(key)) for key in written if key not in ITEM_KEYS]:
+            raise Invalid("\n".join(map(str, unknown)))
         if len(kinds := [kind for kind in _KINDS if kind in written]) != 1:
             raise _mistake(path, "", "needs one of step, route, parallel, choose and split")
         if depth > MOST_LEVELS:
@@ -201,18 +214,34 @@ class _Reader:
 class _FileReader(_Reader):
     """As elsewhere in the file, a value may be text from a variable."""
 
+    def __init__(self) -> None:
+        super().__init__(())
+        self.mistakes: list[str] = []
+
     def item(self, entry: Any, path: str, depth: int) -> Item:
         if isinstance(entry, Mapping):
             entry = dict(entry)
             if isinstance(mode := entry.get("mode"), str):
                 entry["mode"] = mode.strip().lower()
             if isinstance(each := entry.get("each"), str):
-                entry["each"] = {"true": True, "false": False}.get(each, each)
+                entry["each"] = {"true": True, "false": False}.get(each.strip().lower(), each)
             if "tolerate" in entry:
                 entry["tolerate"] = _from_text(entry["tolerate"], int)
             if isinstance(weights := entry.get("split"), Mapping):
                 entry["split"] = {name: _from_text(weight, float) for name, weight in weights.items()}
-        return super().item(entry, path, depth)
+        try:
+            return super().item(entry, path, depth)
+        except Invalid as error:
+            self.mistakes.append(str(error))
+            return "step", path, "async"  # a stand-in, so that the entries beside it are read too
+
+
+def _unknown(key: str) -> str:
+    import difflib
+
+    nearest = difflib.get_close_matches(str(key), ITEM_KEYS, n=1)
+    hint = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(ITEM_KEYS)}"
+    return KEYS_OF_THE_MARK.get(key, f"unknown key; {hint}")
 
 
 def _from_text(value: object, kind: type) -> object:

@@ -11,7 +11,7 @@ from mop.config.tables import Parser, Reader, join, raw
 from mop.core.cron import Cron
 from mop.core.policy import Policy
 from worker_runtime.errors import Error, Invalid
-from worker_runtime.route import PRIORITIES, Item, item_from_the_file
+from worker_runtime.route import KEYS_OF_THE_MARK, PRIORITIES, Item, item_from_the_file
 from worker_runtime.units import parse_duration
 
 
@@ -74,7 +74,7 @@ _CRON: dict[str, Parser] = {
 }
 _ROUTE: dict[str, Parser] = {"steps": lambda value: value, **dict.fromkeys(_CRON, raw)}
 """`steps` is not `raw`, so that its variables are expanded."""
-_ONLY_CRON = dict.fromkeys(
+_HINTS = KEYS_OF_THE_MARK | dict.fromkeys(
     ("interval", "every", "schedule"), 'a route is scheduled by cron, as in "*/5 * * * *"'
 )
 
@@ -122,7 +122,7 @@ def read_cron_routes(reader: Reader, table: object, zone: tzinfo | None) -> dict
 
 
 def _read_route(reader: Reader, path: str, table: object) -> list[Item]:
-    steps = reader.table(path, table, _ROUTE, _ONLY_CRON).get("steps")
+    steps = reader.table(path, table, _ROUTE, _HINTS).get("steps")
     if steps is None and isinstance(table, dict) and "steps" in table:  # a variable in it is not set
         return []
     if not isinstance(steps, list) or not steps:
@@ -133,5 +133,5 @@ def _read_route(reader: Reader, path: str, table: object) -> list[Item]:
         try:
             items.append(item_from_the_file(entry, f"{path}.steps[{index}]"))
         except Invalid as error:
-            reader.mistakes.append(str(error))
+            reader.mistakes += str(error).splitlines()
     return items

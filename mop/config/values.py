@@ -116,9 +116,22 @@ def timezone(value: object) -> tzinfo:
         known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
     if name.lower() in known:
         return zoneinfo.ZoneInfo(known[name.lower()])
-    nearest = [known[zone] for zone in difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.5)]
-    hint = f"did you mean {nearest[0]}?" if nearest else "use a name such as Europe/Paris"
-    raise ValueError(f"{name!r} is no time zone; {hint}")
+    meant = [zone for zone in known if _is_the_same_place(name.lower().replace(" ", "_"), zone)]
+    if len(meant) == 1:
+        raise ValueError(f"{name!r} is no time zone; did you mean {known[meant[0]]}?")
+    raise ValueError(f"{name!r} is no time zone; use a name such as America/Los_Angeles or Europe/Paris")
+
+
+def _is_the_same_place(name: str, zone: str) -> bool:
+    """Strict, since what is only spelt alike, as PST and MST or Bali and Baku, is hours apart."""
+    (region, _, place), (its_region, _, its_place) = name.rpartition("/"), zone.rpartition("/")
+    if its_region in ("", "etc") or (not region and len(place) < 5):  # abbreviations and offsets
+        return False
+    return _likeness(place, its_place) >= 0.9 and (not region or _likeness(region, its_region) >= 0.8)
+
+
+def _likeness(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, one[:100], other).ratio()
 
 
 def cron(value: object) -> str:

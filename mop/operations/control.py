@@ -51,9 +51,10 @@ class Control:
     def begin_restart(
         self, worker: str, done: Callable[[None], None], failed: Callable[[Error], None]
     ) -> None:
-        """For MOP's own sake, with no caller to answer."""
+        """For a save. Those come a file at a time, so the steps need not fit the routes yet."""
         try:
-            self._changes.begin(worker, self.procedures.restart(worker, force=True), done, failed)
+            restart = self.procedures.restart(worker, force=True, check_steps=False)
+            self._changes.begin(worker, restart, lambda notes: done(None), failed)
         except Error as error:
             failed(error)
 
@@ -78,10 +79,16 @@ class Control:
         if not self._deadlocks.begin(caller, math.inf, lambda: [[replica] for replica in replicas]):
             raise Deadlock(f"{worker} cannot stop, since it is waiting on this caller")
         harms = partial(self._supervisor.harms.since, self._supervisor.harms.count, worker)
+
+        def answer(result: bool | list[str] | None) -> None:
+            """A scale returns whether the worker is stopped, and a restart its notes."""
+            notes = result if isinstance(result, list) else []
+            caller.answer(ChangeOutcome(stopped=result is True, harms=harms() + notes))
+
         self._changes.begin(
             worker,
             procedure,
-            lambda stopped: caller.answer(ChangeOutcome(stopped=bool(stopped), harms=harms())),
+            answer,
             lambda error: caller.refuse(type(error)("\n".join([str(error), *harms()]))),
             at_once=at_once,
         )

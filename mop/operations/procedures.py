@@ -11,12 +11,15 @@ from mop.core.replica import Phase, Replica
 from mop.events.origin import Origin
 from mop.events.workers import WorkerScaled
 from mop.operations.changes import Changes, Procedure
+from mop.operations.rereading import Described, described, read_the_file
 from mop.processes.import_check import ImportChecks
 from mop.processes.launcher import descriptor_shortage
 from mop.replicas.supervisor import Supervisor
+from mop.routes import offers
 from worker_runtime.errors import Invalid, NotRestarted, Refused, Unavailable
 
 _LONGEST_LINE = 300
+_HALF_DONE = "its steps fit the routes only with the other changes on disk; `mop restart --all` applies them"
 
 
 class Procedures:
@@ -104,7 +107,8 @@ class Procedures:
             await self._until_started(replica)
         _refuse_if_stopped(group)
 
-    def restart(self, worker: str, force: bool) -> Procedure:
+    def restart(self, worker: str, force: bool, *, check_steps: bool = True) -> Procedure:
+        """The procedure returns what its caller should be told."""
         group = self._supervisor.group(worker)
         if group.policy.built_in and not force:
             raise Invalid(
@@ -113,14 +117,15 @@ class Procedures:
         if group.is_off:
             raise Unavailable(f"{worker} is stopped, so there is nothing to restart")
 
-        async def roll() -> None:
-            await self._try_import(worker)
+        async def roll() -> list[str]:
+            notes = await self._try_import(worker, check_steps)
             await self.replace_each(group.replicas, "a restart was requested")
             _refuse_if_stopped(group)
+            return notes
 
         return roll
 
-    async def _try_import(self, worker: str) -> None:
+    async def _try_import(self, worker: str, check_steps: bool) -> list[str]:
         supervisor = self._supervisor
         supervisor.group(worker)  # a reload may have removed it while this waited for its turn
         config = supervisor.config
@@ -128,14 +133,42 @@ class Procedures:
             supervisor.factory, config, [config.workers[worker]], self._changes.advance, renewed=[worker]
         )
         with closing(checks):
-            while not checks.over:
-                _refuse_if_stopped(supervisor.group(worker))
-                await self._changes.next_state()
-            if checks.problems:
-                why = "nothing was restarted: " + "\n".join(checks.problems)
+            await self._until_over(checks, worker)
+            upsets = check_steps and not checks.problems and self._upsets_the_routes(checks.workers)
+            mistakes = await self._mistakes_on_disk(worker, checks.workers) if upsets else []
+            if problems := checks.problems or mistakes:
+                why = "nothing was restarted: " + "\n".join(problems)
                 raise NotRestarted(supervisor.journal.secrets.mask(why))
-            _refuse_if_stopped(supervisor.group(worker))
             checks.adopt()
+        return [_HALF_DONE] if upsets else []
+
+    def _upsets_the_routes(self, imported: Described) -> bool:
+        """A mistake that is there already must not keep a worker from being restarted."""
+        config = self._supervisor.config
+        before, after = (
+            set(offers.mistakes(described(self._supervisor, config, new), config, complete=True))
+            for new in ({}, imported)
+        )
+        return not after <= before
+
+    async def _mistakes_on_disk(self, worker: str, imported: Described) -> list[str]:
+        """There are none if a step has moved to another worker, or was renamed in the file too."""
+        supervisor = self._supervisor
+        read = await read_the_file(supervisor, self._changes)
+        config = supervisor.config if isinstance(read, Exception) else read
+        supervisor.journal.secrets.learn(config.private_values())
+        checks = ImportChecks(supervisor.factory, config, [*config.workers.values()], self._changes.advance)
+        with closing(checks):
+            await self._until_over(checks, worker)
+        workers = described(supervisor, config, imported | checks.workers)
+        mistakes = offers.mistakes(workers, config, complete=len(workers) == len(config.workers))
+        return mistakes and mistakes + checks.problems + ([] if read is config else [str(read)])
+
+    async def _until_over(self, checks: ImportChecks, worker: str) -> None:
+        while not checks.over:
+            _refuse_if_stopped(self._supervisor.group(worker))
+            await self._changes.next_state()
+        _refuse_if_stopped(self._supervisor.group(worker))
 
     async def _until_started(self, replica: Replica) -> None:
         """A job has started once it has completed."""

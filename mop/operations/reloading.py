@@ -1,14 +1,11 @@
 """Rereads the file, proves the changed workers in a child, and only then touches them."""
 
-import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import fields, replace
 from typing import NamedTuple
 
 from ipc import requests
-from mop.config import application as configuration
-from mop.config import run_options
 from mop.config.application import Config
 from mop.config.file import ConfigError
 from mop.config.workers import WorkerConfig
@@ -19,6 +16,7 @@ from mop.core.replica import Phase
 from mop.events.application import Reloaded, ReloadFailed
 from mop.operations.changes import Changes
 from mop.operations.control import Control
+from mop.operations.rereading import described, read_the_file
 from mop.processes.import_check import ImportChecks
 from mop.processes.launcher import descriptor_shortage
 from mop.replicas.supervisor import Supervisor
@@ -207,25 +205,12 @@ class Reloading:
                 told.append(f"removed {name}")
 
     async def _read(self) -> Config:
-        """On a thread, since the disk may be slow."""
-        old = self._supervisor.config
-        outcome: list[Config | Exception] = []
-
-        def read() -> None:
-            try:
-                outcome.append(run_options.apply(configuration.load(old.path), old.exit_with, old.watch))
-            except Exception as error:
-                outcome.append(error)
-            self._supervisor.loop.soon_from_thread(self._changes.advance)
-
-        threading.Thread(target=read, daemon=True).start()
-        while not outcome:
-            await self._changes.next_state()
-        if isinstance(outcome[0], Config | ConfigError):
-            self.env_files = outcome[0].env_files
-        if isinstance(outcome[0], Exception):
-            raise Invalid(f"nothing was changed: {outcome[0]}")
-        return outcome[0]
+        outcome = await read_the_file(self._supervisor, self._changes)
+        if isinstance(outcome, Config | ConfigError):
+            self.env_files = outcome.env_files
+        if isinstance(outcome, Exception):
+            raise Invalid(f"nothing was changed: {outcome}")
+        return outcome
 
     async def _prove(
         self, new: Config, changed: list[WorkerConfig], checks: ImportChecks
@@ -233,12 +218,7 @@ class Reloading:
         supervisor = self._supervisor
         while not checks.over:
             await self._changes.next_state()
-        groups = supervisor.application.groups
-        workers = {
-            name: checks.workers.get(name) or (groups[name].policy, supervisor.descriptions[name])
-            for name in new.workers
-            if name in checks.workers or (name in groups and groups[name].described)
-        }
+        workers = described(supervisor, new, checks.workers)
         mistakes = checks.problems or offers.mistakes(workers, new, complete=len(workers) == len(new.workers))
         if shortage := descriptor_shortage(sum(policy.most_replicas for policy, _ in workers.values())):
             mistakes.append(shortage)

@@ -1,6 +1,7 @@
 """Which worker offers each step, and the mistakes that only the imported workers can reveal."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ipc.calls import Description, Manner
@@ -58,14 +59,22 @@ def mistakes(
     return found + (_unoffered(config.routes, offers) if complete and not config.broker.urls else [])
 
 
+def no_such_step(step: str, offered: Collection[str], routes: Collection[str] = ()) -> str:
+    import difflib
+
+    bare = re.split("[.:]", step)[-1]  # as in "worker.step"
+    nearest = [bare] if bare in offered else difflib.get_close_matches(step, offered, n=1)
+    hint = "mark a method or function with @mop.step"
+    if step in routes:
+        hint = f'for that route, write {{ route = "{step}" }}'
+    elif nearest := nearest or difflib.get_close_matches(bare, offered, n=1):
+        hint = f"did you mean {nearest[0]}? If not, {hint}"
+    return f"no worker offers the step {step}; {hint}"
+
+
 def _unoffered(routes: plan.Definitions, offers: Mapping[str, Offer]) -> list[str]:
     return [
-        f"routes.{route}: no worker offers the step {what}; "
-        + (
-            f'for that route, write {{ route = "{what}" }}'
-            if what in routes
-            else "mark a method or function with @mop.step"
-        )
+        f"routes.{route}: {no_such_step(what, offers, routes)}"
         for route, items in routes.items()
         for what in plan.steps_named(items, routes)
         if what not in offers

@@ -88,6 +88,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         (WORKER + "interval = nan", "no duration"),
         (WORKER + "max_memory = 512", "give a unit"),
         (WORKER + 'timezone = "Europe/Pariss"', "did you mean Europe/Paris?"),
+        (WORKER + 'timezone = "new york"', "did you mean America/New_York?"),
+        (WORKER + '[routes.r]\nsteps = ["a"]\ntimeout = 5', "routes.r.timeout: is set in the step's code"),
         (
             WORKER + 'settings = { a = ["${NO_SUCH}"] }',
             "workers.a.settings.a[0]: the variable NO_SUCH is not set",
@@ -98,6 +100,25 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
 )
 def test_a_mistake_gets_a_message_that_names_the_cause(mistakes, content, message):
     assert message in mistakes(content)
+
+
+def test_no_zone_is_suggested_for_being_spelt_alike(mistakes):
+    for name in ("PST", "WEST", "GMT+1", "Etc/GMT+15", "Asia/Bali", "Europe/Cordoba", "America/San_Diego"):
+        assert "use a name such as America/Los_Angeles" in mistakes(f'{WORKER}timezone = "{name}"')
+
+
+def test_every_misplaced_key_in_a_routes_steps_is_listed(mistakes):
+    steps = '{ parallel = [{ step = "a", attempts = 3, timeout = "1m" }, { step = "b", mdoe = "sync" }] }'
+    assert (
+        mistakes(f"{WORKER}[routes.r]\nsteps = [{steps}]")
+        .replace("routes.r.steps[0].parallel", "")
+        .endswith(
+            "has 3 mistakes:\n"
+            "  [0].attempts: is set in the step's code, as in @mop.step(attempts=5)\n"
+            """  [0].timeout: is set in the step's code, as in @mop.step(timeout="10m")\n"""
+            "  [1].mdoe: unknown key; did you mean mode?"
+        )
+    )
 
 
 def test_no_message_shows_a_setting(mistakes):

@@ -24,6 +24,35 @@ def test_a_restart_onto_code_that_cannot_be_imported_stops_nothing(app, code):
     assert (app.worker("w")["pid"], app.marks("stop"), app.cli("health").returncode) == (pid, [], 0)
 
 
+def test_a_restart_may_move_or_rename_a_step_but_not_lose_or_double_one(app):
+    def code(a, b):
+        worker = "class {}(mop.Worker):\n    @mop.step(name={!r})\n    def step(self, _): return self.name\n"
+        return worker.format("A", a) + worker.format("B", b)
+
+    def restart(worker, *steps):
+        app.write_code(code(*steps))
+        return app.cli("restart", worker)
+
+    config = 'workers.a.target = "app:A"\nworkers.b.target = "app:B"\nroutes.r.steps = ["{}"]'
+    pid = app.start(config.format("join"), code("join", "other")).worker("a")["pid"]
+    lost = restart("a", "joins", "other")
+    assert (lost.returncode, app.worker("a")["pid"]) == (1, pid)
+    assert "nothing was restarted: routes.r: no worker offers the step join; did you mean" in lost.stderr
+    app.write_code(code("join", "join"))
+    app.client.bus.publish("worker.restart", "b")
+    app.wait_for_event("request_failed")
+    assert "offered by both a and b" in app.events("request_failed")[0]["message"]
+
+    assert "only with the other changes on disk" in restart("a", "spare", "join").stdout
+    app.client.restart("b")
+    assert app.client.routes.start("r").wait(PATIENCE) == "b"
+
+    app.write(config.format("merge"), code("spare", "merge"))
+    app.client.restart("b")
+    app.client.reload()
+    assert app.client.routes.start("r").wait(PATIENCE) == "b"
+
+
 def test_a_restart_onto_a_missing_program_stops_nothing(app):
     shutil.copy(shutil.which("sleep"), app.folder / "serve")
     pid = app.start('workers.p.command = ["./serve", "600"]').worker("p")["pid"]

@@ -17,6 +17,7 @@ from mop.route_model import branches, formats
 from mop.route_model.hops import FanHop, ForkHop, SplitHop, inside
 from mop.route_model.plan import plan
 from mop.route_model.run import Run
+from mop.routes.offers import no_such_step
 from worker_runtime.route import item_from_the_file
 
 
@@ -225,7 +226,11 @@ def test_a_split_never_draws_a_branch_without_weight(weights, run_id):
 
 
 def test_likely_slips_are_named_or_understood():
-    assert item_from_the_file({"step": "a", "each": "true"}, "r")[3] == {"each": True}
+    for text, each in [("true", True), ("True ", True), ("Files", "Files")]:
+        assert item_from_the_file({"step": "a", "each": text}, "r")[3] == {"each": each}
+    for slip in ("jion", "dup.join", "dup:jion", "scanner.join"):
+        assert "did you mean join?" in no_such_step(slip, ["scan", "scanner", "join"])
+    assert "did you mean" not in no_such_step("load", ["scan", "join"])
     with pytest.raises(mop.Invalid, match="for steps in a row, make a route"):
         item_from_the_file({"parallel": [["a", "b"], "c"]}, "r")
     with pytest.raises(mop.Invalid, match="give the step's name, as in 'len'"):

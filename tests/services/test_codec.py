@@ -95,6 +95,23 @@ class Point:
     y: object
 
 
+@pytest.mark.parametrize(
+    ("value", "opening"),
+    [
+        (collections.defaultdict(list), "a value of type collections.defaultdict"),
+        ({"a": [None, (1, {7: collections.defaultdict(list)})]}, "at ['a'][1][1][7], a value of type coll"),
+        ([Point(1, 2)] * 20 + [Point(1, [object()])], "at [20]['y'][0], a value of type builtins.object"),
+        ({"a": {(1, 2): None}}, "at ['a'], a tuple cannot be a dictionary key"),
+        ({"a": {frozenset()}}, "at ['a'], a value of type builtins.frozenset"),
+        ([cycle], "the value contains itself"),
+    ],
+)
+def test_a_refusal_says_where_in_the_value(value, opening):
+    with pytest.raises(CodecError) as refusal:
+        encode(value)
+    assert str(refusal.value).startswith(opening)
+
+
 def nested(depth, inner):
     for _ in range(depth):
         inner = [inner]

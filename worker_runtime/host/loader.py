@@ -64,12 +64,34 @@ def load_asgi_app(target: str) -> Any:
     app = load_attribute(target)
     if not callable(app):
         raise Refused(f"{target} is a {type(app).__name__}, not an ASGI app")
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError):  # it has no signature
         if "start_response" in inspect.signature(app).parameters:
             raise Refused(
                 f"{target} is a WSGI app; wrap it in an adapter such as a2wsgi, since http serves ASGI"
             )
+        if not _may_be_asgi(app):
+            raise Refused(
+                f"{target} is not an ASGI app, which takes (scope, receive, send); if it is a request"
+                " handler, name the application that it belongs to"
+            )
     return app
+
+
+def _may_be_asgi(app: Any) -> bool:
+    """uvicorn takes whatever needs no argument for a factory. An ASGI 2 app takes only the scope."""
+    code = getattr(app if inspect.isroutine(app) else type(app).__call__, "__code__", None)
+    flags, counts = getattr(code, "co_flags", 0), {count for count in (0, 1, 3) if _takes(app, count)}
+    if flags & inspect.CO_COROUTINE:
+        return 3 in counts and 0 not in counts
+    return bool(counts) and not flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+
+
+def _takes(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
 
 
 def as_classes(target: Any, options: list[str]) -> tuple[type[Worker], type]:
@@ -178,16 +200,14 @@ def _method_problems(kind: type, arities: dict[str, int]) -> Iterator[str]:
 def _call_problems(where: str, function: Callable[..., Any], arity: int, first: str | None) -> Iterator[str]:
     """`first` names the parameter that Python fills, if there is one."""
     takes_self = bool(first)
+    count = arity + takes_self
     if not callable(function):
         yield f"{where} must be a method"
     elif inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         yield f"{where} has a `yield`, so calling it would run none of its code"
-    elif inspect.isfunction(function) and not _plainly_takes(function, arity + takes_self):
-        try:
-            inspect.signature(function, follow_wrapped=False).bind(*[None] * (arity + takes_self))
-        except TypeError:
-            names = [first or ""] * takes_self + [[], ["one value"], ["an event and an error"]][arity]
-            yield f"{where} must take {'only ' + ' and '.join(names) if names else 'no arguments'}"
+    elif inspect.isfunction(function) and not (_plainly_takes(function, count) or _takes(function, count)):
+        names = [first or ""] * takes_self + [[], ["one value"], ["an event and an error"]][arity]
+        yield f"{where} must take {'only ' + ' and '.join(names) if names else 'no arguments'}"
 
 
 def _plainly_takes(function: Any, count: int) -> bool:
