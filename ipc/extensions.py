@@ -20,6 +20,10 @@ MARKERS = {code: msgpack.ExtType(code, b"") for code in MARKS}
 _TUPLE_MARKER = MARKERS[TUPLE]
 _extension = partial(tuple.__new__, msgpack.ExtType)  # its own checks take longer than packing it
 
+# Scripts replace these two, to send each zone to a process that can read no zone file.
+note_zone: Callable[[str], object] = lambda key: None  # noqa: E731
+find_zone: Callable[[str], ZoneInfo] = ZoneInfo
+
 
 class Marked(tuple[Any, ...]):
     """A marker and what follows it. Unlike a list, it can be in a set or be a key."""
@@ -42,6 +46,8 @@ def write(value: Any) -> Any:
 
 def _write_datetime(value: datetime) -> bytes:
     zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    if zone:
+        note_zone(zone)
     return f"{value.isoformat()} {value.fold} {zone or ''}".encode()
 
 
@@ -49,8 +55,8 @@ def _read_datetime(data: bytes) -> datetime:
     text, fold, zone = data.decode().split(" ")
     value = datetime.fromisoformat(text)
     if zone:
-        with contextlib.suppress(KeyError, OSError, ImportError):  # a script's process can read no zone file
-            return value.replace(tzinfo=ZoneInfo(zone), fold=int(fold))
+        with contextlib.suppress(KeyError, OSError, ImportError):  # this host may not know the zone
+            return value.replace(tzinfo=find_zone(zone), fold=int(fold))
     return value if fold == "0" else value.replace(fold=int(fold))
 
 
