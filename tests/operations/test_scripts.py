@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -17,6 +17,7 @@ from support import alive, need, until
 from support.app import AS_NOBODY, MOP, NOBODY
 
 import mop
+from mop.builtins.scripts import zones
 from mop.builtins.scripts.guest import ALLOWED_MODULES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -124,7 +125,7 @@ def test_kinds_mistakes_and_errors(app, scripts):
 
 def test_every_listed_module_works_when_confined(scripts):
     page = (DOCS / "scripts.md").read_text()
-    assert re.findall(r"`([\w.]+)`", page.split("other scripts:")[1].split("Since")[0]) == list(
+    assert re.findall(r"`([\w.]+)`", page.split("other scripts:")[1].split("Its local")[0]) == list(
         ALLOWED_MODULES
     )
     source = f"""
@@ -165,6 +166,29 @@ def execute(moment):
         True,
         "1,000",
     ]
+
+
+def test_a_datetime_keeps_its_zone_across_a_change_of_the_clocks(app):
+    source = """
+import copy, datetime
+def execute(moments):
+    later = [copy.deepcopy(one) + datetime.timedelta(days=2) for one in moments]
+    return later, [one.isoformat() for one in later]
+"""
+    (app.folder / "scripts").mkdir()
+    (app.folder / "zones/Europe").mkdir(parents=True)  # other zones then come from the package tzdata
+    (app.folder / "zones/Europe/Oslo").write_bytes(zones.read("Asia/Tokyo"))
+    scripts = app.start(CONFIG, "", env={"PYTHONTZPATH": str(app.folder / "zones")}).client.scripts
+    paris = datetime(2030, 3, 30, 12, tzinfo=ZoneInfo("Europe/Paris"))
+    new_york = datetime(2030, 11, 2, 12, tzinfo=ZoneInfo("America/New_York"))
+    for version in range(2):
+        scripts.compile("later", f"{source}# {version}")
+        assert scripts.run("later", [paris])[1] == ["2030-04-01T12:00:00+02:00"]
+        later, texts = scripts.run("later", [paris, new_york])
+        assert texts == ["2030-04-01T12:00:00+02:00", "2030-11-04T12:00:00-05:00"]
+        assert repr(later) == repr([paris + timedelta(2), new_york + timedelta(2)])
+    oslo = paris.replace(tzinfo=ZoneInfo("Europe/Oslo"))
+    assert scripts.run("later", [oslo])[1] == ["2030-04-01T12:00:00+09:00"], "the host's own file comes first"
 
 
 # Each attempt goes by way of an allowed module. With the sandbox off they all succeed, which proves the test.

@@ -12,9 +12,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ipc import codec
+from ipc import codec, extensions
 from ipc.stream import frame
 from ipc.wire import pack_plain, unpack_plain
+from mop.builtins.scripts import zones
 
 _ALLOWED = """
     __future__ abc base64 bisect calendar cmath collections collections.abc copy dataclasses datetime decimal
@@ -53,6 +54,7 @@ def import_modules() -> None:
 
 
 def serve(channel: int) -> None:
+    extensions.find_zone = zones.known.__getitem__
     with open(channel, "r+b", buffering=0) as stream:
         reader = io.BufferedReader(stream)
         script = _Script()
@@ -96,6 +98,9 @@ class _Script:
         return codec.encode(self._kind)
 
     def call(self, request: bytes) -> bytes:
+        if not request.startswith(codec.FORMAT):
+            zone_files, request = unpack_plain(request)
+            zones.learn(zone_files)
         result = self._function(codec.decode(request))
         if self._kind == "validate" and type(result) is not list:
             raise _Mistake(f"validate must return a list of problems, not {type(result).__name__}")

@@ -12,12 +12,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ipc import codec
+from ipc import codec, extensions
 from ipc.large import SMALL
 from ipc.stream import Reader, frame
 from ipc.watch import Watch
 from ipc.wire import pack_plain, unpack_plain
-from mop.builtins.scripts import guest
+from mop.builtins.scripts import guest, zones
 from mop.builtins.scripts.template import NUMBER
 from worker_runtime import values
 from worker_runtime.errors import Error, Invalid, Refused, RemoteError, Timeout
@@ -100,6 +100,7 @@ class ScriptProcess:
         with theirs:
             self._pid = template.ask(0, theirs.fileno())
         self._reader, self.ended = Reader(self._socket, _LARGEST_REPLY), False
+        self._zones_sent: set[str] = set()
         self._waiting = select.poll()
         self._waiting.register(self._socket, select.POLLIN)
         self._look = Watch(partial(self._waiting.poll, 0)).look
@@ -113,8 +114,13 @@ class ScriptProcess:
             raise
 
     def call(self, argument: object) -> Any:
+        named: set[str] = set()
+        extensions.note_zone = named.add
         if not codec.is_plain(data := values.encode(argument)):
             raise Invalid("a script cannot be given an array or a frame; use .tolist()")
+        if new := named - self._zones_sent:
+            data = pack_plain(({key: zones.read(key) for key in new}, data))
+            self._zones_sent |= new
         return self._exchange(data)
 
     def is_usable(self) -> bool:
