@@ -1,3 +1,5 @@
+import hashlib
+import hmac
 import socket
 from functools import partial
 
@@ -28,14 +30,12 @@ def admin(app):
     return partial(fetch, app.port, authorization=f"Bearer {app.token}")
 
 
-def test_without_the_token_only_the_health_paths_answer(app, admin):
+def test_without_the_token_only_the_health_paths_and_the_pages_files_answer(app, admin):
+    old = hmac.new(app.token.encode(), b"cookie", "sha256").hexdigest()  # browsers may still have it
     reads = [
         *api._READS,
         "/",
-        "/dashboard",
-        "/dashboard?token=wrong",
         "/metrics",
-        "/assets/main.js",
         "/actuator/health/../../metrics",
         "/nowhere",
     ]
@@ -57,35 +57,36 @@ def test_without_the_token_only_the_health_paths_answer(app, admin):
                 {},
                 {"authorization": "Bearer wrong"},
                 {"authorization": "Bearer é"},
-                {"cookie": f"mop={app.token}"},
+                {"cookie": f"mop_{hashlib.sha256(old.encode()).hexdigest()[:8]}={old}"},
+                {"x_mop_access_key": old},
             ):
                 assert fetch(app.port, path.format(name="w"), method, **header).status == 401, path
     assert [fetch(app.port, path).json for path in api.HEALTH_PATHS] == [{"status": "UP"}] * 3
+    for path, status in [("main.js", 200), ("../admin/workers", 404), ("%2e%2e/guard.py", 404)]:
+        assert fetch(app.port, f"/assets/{path}").status == status
     assert (app.folder / ".mop/admin.token").stat().st_mode & 0o777 == 0o600
     assert app.token not in app.text
     assert app.worker("w")["restarts"] == 0
 
 
-def test_the_cookie_signs_in_but_never_for_another_sites_page(app, admin):
-    signed_in = fetch(app.port, app.cli("dashboard").stdout.strip().partition(str(app.port))[2])
-    assert (signed_in.status, "httponly" in signed_in.headers["set-cookie"].lower()) == (303, True)
-    browser = partial(fetch, app.port, cookie=signed_in.headers["set-cookie"].partition(";")[0])
-    page = browser("/dashboard")
+def test_the_token_gives_a_browser_its_key_and_never_serves_another_sites_page(app, admin):
+    page = fetch(app.port, f"/dashboard?token={app.token}")
     assert (page.status, "frame-ancestors 'none'" in page.headers["content-security-policy"]) == (200, True)
     for foreign in ({"origin": "http://127.0.0.1:1"}, {"origin": "null"}, {"sec_fetch_site": "same-site"}):
         for path in ("/admin/shutdown", "/admin/workers/w/restart", "/api/actions/w/total"):
-            assert (
-                browser(path, "POST", {"price": 1}, **foreign).status
-                == admin(path, "POST", **foreign).status
-                == 403
-            )
-        assert browser("/admin/workers", **foreign).status == 403
+            assert admin(path, "POST", {"price": 1}, **foreign).status == 403
+        assert admin("/admin/workers", **foreign).status == 403
+        preflight = fetch(app.port, "/admin/shutdown", "OPTIONS", **foreign)
+        assert (preflight.status, preflight.headers["access-control-allow-origin"]) == (403, None)
     proxied = {"origin": "http://ops.test:8080", "x_forwarded_host": "ops.test:8080"}
-    assert browser("/admin/workers", **proxied).status == 200
-    for size, status in [(0, 303), (20_000, 401)]:
-        assert fetch(app.port, "/dashboard", "POST", f"token={app.token}&a={'a' * size}").status == status
+    assert admin("/admin/workers", **proxied).status == 200
+    for typed in ("", "?token=", b"\xff", app.token[:-1], app.token + " " * 20_000):
+        assert fetch(app.port, "/dashboard", "POST", typed).status == 401
     assert (app.status()["state"], app.worker("w")["restarts"], app.marks("total")) == ("RUNNING", 0, [])
-    assert browser("/admin/workers/w/restart", "POST", origin=f"http://127.0.0.1:{app.port}").status == 200
+    offers = (app.token, app.cli("dashboard").stdout)
+    [key] = {fetch(app.port, "/dashboard", "POST", typed).json["key"] for typed in offers}
+    bare_proxy = {"origin": "http://ops.test:8080", "x_mop_access_key": key}
+    assert fetch(app.port, "/admin/workers/w/restart", "POST", **bare_proxy).status == 200
     assert app.worker("w")["restarts"] == 1
 
 
@@ -193,6 +194,8 @@ def test_a_given_token_and_public_metrics(app):
     assert [fetch(port, path).status for path in ("/metrics", "/admin/workers")] == [200, 401]
     assert app.cli("dashboard").stdout == f"http://127.0.0.1:{port}/dashboard?token=a%26b%20c\n"
     assert fetch(port, "/admin/workers", authorization="Bearer a&b c").status == 200
+    for typed in ("a&b c", "?token=a%26b%20c"):
+        assert fetch(port, "/dashboard", "POST", typed).status == 200
 
 
 @pytest.mark.parametrize("table", ["admin", "http"])

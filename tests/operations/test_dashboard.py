@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import subprocess
+from datetime import datetime, timedelta
 
 import psutil
 import pytest
@@ -17,7 +18,10 @@ from support.browser import PHONE, chromium, fits, told, watched_page
 MARKUP = "<img src=x onerror=alert(1)><b>"
 DATED = re.compile(r"\d+ [A-Z][a-z]{2} \d\d:\d\d:\d\d")
 CODE = f"""
-import enum
+import dataclasses, enum
+@dataclasses.dataclass
+class Item:
+    count: int
 class Size(enum.Enum):
     SMALL, LARGE = "s", "l"
 class W(mop.Worker):
@@ -40,6 +44,8 @@ class W(mop.Worker):
         {MARKUP + "help"!r}
         mark("quote")
         return [sku, quantity * 2, rush, size.name, note, tags]
+    @mop.action
+    def pack(self, box: Item | None = None, items: list[Item] = (), sizes: list[int] = ()): pass
     @mop.action
     def slow(self, timeout: int = 1): wait_for("answer"); return {MARKUP + "result"!r}
 class Picky(mop.Worker):
@@ -295,6 +301,19 @@ def test_forms_send_what_was_meant_the_log_waits_for_its_reader_and_markup_is_te
     assert (heard, len(app.marks("quote"))) == (1, 4)
     expect(form.locator("[aria-invalid]")).to_have_count(0)
 
+    # The page finds the field at fault in the wording of the worker's error.
+    pack = page.get_by_role("form", name="pack")
+    for field, typed, said in [
+        ("box", '{"count": "x"}', "box.count: Expected `int`"),
+        ("items", '[{"count": "x"}]', "items[0].count: Expected `int`"),
+        ("sizes", '[1, "x"]', "sizes: Expected `int`, got `str` - at `$[1]`"),
+    ]:
+        pack.get_by_label(field).fill(typed)
+        page.keyboard.press("Enter")
+        expect(pack.locator(".result")).to_have_text(re.compile("^" + re.escape(said)))
+        expect(pack.get_by_label(field)).to_have_attribute("aria-invalid", "true")
+        pack.get_by_label(field).fill("")
+
     slow.get_by_label("Wait up to").fill("soon")
     page.keyboard.press("Enter")
     expect(slow.locator(".result")).to_contain_text("'soon' is no duration")
@@ -362,7 +381,10 @@ def test_on_a_phone_nothing_wrong_is_hidden_or_cut_and_an_undone_edit_clears(app
 
 @contextlib.contextmanager
 def nginx(folder, ports, upstream):
-    """Its barest form, which tells the server behind it nothing of the host, the prefix or TLS."""
+    """Its barest form, which tells the server behind it nothing of the host, the prefix or TLS.
+
+    It asks for a password of its own, and logs the headers that could carry a secret.
+    """
     folder.mkdir()
     certify = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
@@ -371,13 +393,16 @@ def nginx(folder, ports, upstream):
     temporary = " ".join(
         f"{it}_temp_path {it};" for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
+    (folder / "users").write_text("ops:{PLAIN}secret")
     (folder / "nginx.conf").write_text(
         f"""daemon off; master_process off; pid nginx.pid; events {{}}
-http {{ access_log off; {temporary}
+http {{ {temporary}
+  log_format sent '$server_port $request_uri [$http_referer] [$http_cookie] [$http_x_mop_access_key]';
+  access_log sent.log sent;
   server {{
     listen 127.0.0.1:{ports[0]} ssl; listen 127.0.0.1:{ports[1]} ssl; ssl_certificate cert; ssl_certificate_key key;
-    location /ops/mop/ {{ proxy_pass http://127.0.0.1:{upstream}/; }}
-    location /other {{ default_type text/html; return 200 "cookies: [$http_cookie]"; }}
+    location /ops/mop/ {{ proxy_pass http://127.0.0.1:{upstream}/; auth_basic ops; auth_basic_user_file users; }}
+    location /ops/mop/other {{ default_type text/html; return 200 "another server"; }}
   }}
 }}"""
     )
@@ -403,17 +428,16 @@ def test_behind_tls_and_a_prefix_it_signs_in_and_shows_every_instance(
     other.launch().open("sick")
     app.start(config + f'admin.listen = "127.0.0.1:{admin}"\nworkers.w.target = "app:W"', CODE, checks=0.3)
     root, address = f"https://127.0.0.1:{port}/ops/mop/", app.cli("dashboard").stdout.strip()
-    page = pages("https://127.0.0.1:", ignore_https_errors=True)
-
-    def cookie():
-        [it] = page.context.cookies()
-        return it["path"], it["secure"], it["httpOnly"]
+    token, password = address.partition("=")[2], {"username": "ops", "password": "secret"}
+    page = pages("https://127.0.0.1:", ignore_https_errors=True, http_credentials=password)
 
     with nginx(tmp_path / "nginx", (port, other_port), admin):
-        for path in ("", "admin/workers", "dashboard/", "dashboard?token=wrong"):
-            assert page.goto(root + path).status == 401
-            expect(page.locator("form")).to_have_css("display", "grid")
+        for path in ("", "admin/workers", "dashboard/"):
+            visit = page.request.get(root + path, headers={"accept": "text/html"})
+            assert (visit.status, visit.url) == (200, root + "dashboard")
         page.goto(root + "dashboard#/?worker=w")
+        expect(page.get_by_label("token")).to_be_focused()
+        expect(page.locator("form")).to_have_css("display", "grid")
         page.get_by_label("token").fill("wrong")
         press(page, "Sign in")
         told(page, "That is not the token.")
@@ -421,15 +445,17 @@ def test_behind_tls_and_a_prefix_it_signs_in_and_shows_every_instance(
         press(page, "Sign in")
         press(page, "Restart")
         told(page, "Restarted w")
-        assert cookie() == ("/ops/mop", True, True)
+        assert token not in page.evaluate("JSON.stringify(localStorage)")
 
-        page.context.clear_cookies()
+        page.evaluate("localStorage.clear()")
         expect(page.locator(".banner")).to_contain_text("You are signed out.")
         press(page, "Sign in")
         expect(page.get_by_label("token")).to_be_visible()
-        page.goto(root + address.rpartition("/")[2])
-        assert page.url == root + "dashboard"
-        until(lambda: cookie() == ("/ops/mop", True, True), "the cookie to be kept to TLS")
+        for days, query in [(0, f"?token={token}"), (29, "?token=wrong"), (58, "")]:
+            page.clock.set_fixed_time(datetime.now() + timedelta(days))
+            page.goto(f"{root}dashboard{query}")
+            expect(page.get_by_role("heading", name="Workers")).to_be_visible()
+            assert page.url == root + "dashboard"
 
         page.get_by_role("link", name="Instances").click()
         expect(page.locator(".instance")).to_have_count(2)
@@ -438,11 +464,19 @@ def test_behind_tls_and_a_prefix_it_signs_in_and_shows_every_instance(
         other.kill()
         expect(page.locator(".instance")).to_have_count(1)
 
-        page.goto(f"https://127.0.0.1:{other_port}/other")
-        expect(page.locator("body")).to_have_text("cookies: []")
+        page.goto(f"https://127.0.0.1:{other_port}/ops/mop/other")
+        assert (page.evaluate("localStorage.length"), page.context.cookies()) == (0, [])
         page.set_content(
             f'<form method="post" action="{root}admin/workers/w/stop"><button>Go</button></form>'
         )
         with page.expect_response("**/stop") as refusal:
             press(page, "Go")
         assert (refusal.value.status, app.worker("w")["state"]) == (403, "running")
+
+        page.clock.set_fixed_time(datetime.now() + timedelta(58 + 31))
+        page.goto(root + "dashboard")
+        expect(page.get_by_label("token")).to_be_visible()
+    sent = (tmp_path / "nginx/sent.log").read_text().splitlines()
+    assert f"{other_port} /ops/mop/other [-] [-] [-]" in sent
+    assert {line.split()[1] for line in sent if token in line} == {f"/ops/mop/dashboard?token={token}"}
+    assert token not in app.text

@@ -11,13 +11,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mop.builtins.admin import browser
 
 MAX_BODY_BYTES = 1024 * 1024
-_MAX_FORM_BYTES = 16 * 1024
+_MAX_SIGN_IN_BYTES = 16 * 1024
 _HEADERS = {
     "content-security-policy": "default-src 'self'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",
     "cross-origin-resource-policy": "same-origin",
-    "referrer-policy": "same-origin",
+    "referrer-policy": "strict-origin",  # the address has the token while the page loads its files
     "cache-control": "no-store",
 }
 
@@ -26,12 +26,17 @@ def _refusal(status: int, why: str, headers: dict[str, str] | None = None) -> Re
     return JSONResponse({"error": why}, status, headers)
 
 
+def _no_token() -> Response:
+    why = "open the address that `mop dashboard` prints, or send its token as a Bearer header"
+    return _refusal(401, why, {"www-authenticate": "Bearer"})
+
+
 def _same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
 def _from_another_site(request: Request) -> bool:
-    """Another port of this host is another site, though it shares our cookies."""
+    """Another port of this host is one too. A proxy may add the token to whatever a browser sends."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if request.method == "GET" and request.headers.get("sec-fetch-dest") == "document":
         return False  # a link was followed, which neither reads nor changes anything
@@ -44,15 +49,12 @@ def _from_another_site(request: Request) -> bool:
 class Guard:
     def __init__(self, app: ASGIApp, token: str, open_paths: Container[str]) -> None:
         self._app, self._token, self._open_paths = app, token, open_paths
-        self._cookie = browser.Cookie(token)
+        self._browsers_key = hmac.new(token.encode(), b"browser", "sha256").hexdigest()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                if browser.is_renewal(request) and self._has_cookie(request):
-                    headers.append("set-cookie", self._cookie.header(request))
+                MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
         request = Request(scope, receive)
@@ -64,35 +66,28 @@ class Guard:
 
     async def _verdict(self, request: Request) -> Response | None:
         path = request.scope["path"]
-        if path in self._open_paths or path in browser.FOR_SIGNING_IN:
+        if path == "/dashboard" and request.method == "POST":
+            return await self._sign_in(request)
+        if path in self._open_paths or browser.is_of_the_page(path):
+            return None
+        # Not in Authorization, which a proxy that asks for a password of its own needs.
+        if _same(request.headers.get("x-mop-access-key", ""), self._browsers_key):
             return None
         if _from_another_site(request):
             return _refusal(403, "this request comes from another site's page")
-        offered = await _offered_tokens(request) if path == "/dashboard" else []
-        if any(_same(token, self._token) for token in offered):
-            response = browser.to_dashboard(request)
-            response.headers["set-cookie"] = self._cookie.header(request)
-            return response
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if (scheme.lower() == "bearer" and _same(bearer.strip(), self._token)) or self._has_cookie(request):
-            return browser.to_dashboard(request) if offered else None
-        if "text/html" in request.headers.get("accept", ""):
-            return (
-                browser.sign_in_page(bool(offered)) if path == "/dashboard" else browser.to_dashboard(request)
-            )
-        why = "open the address that `mop dashboard` prints, or send its token as a Bearer header"
-        return _refusal(401, why, {"www-authenticate": "Bearer"})
+        if scheme.lower() == "bearer" and _same(bearer.strip(), self._token):
+            return None
+        is_visit = "text/html" in request.headers.get("accept", "")
+        return browser.to_dashboard(request) if is_visit else _no_token()
 
-    def _has_cookie(self, request: Request) -> bool:
-        return _same(request.cookies.get(self._cookie.name, ""), self._cookie.value)
-
-
-async def _offered_tokens(request: Request) -> list[str]:
-    """In the address, or in the sign-in form, where the whole address may have been pasted."""
-    if request.method != "POST":
-        return request.query_params.getlist("token")[:1]
-    typed = QueryParams(await _read_body(request, _MAX_FORM_BYTES) or b"").get("token", "").strip()
-    return [typed, QueryParams(typed.partition("?")[2]).get("token", typed)]
+    async def _sign_in(self, request: Request) -> Response:
+        """The body is the token, or an address that has it."""
+        typed = (await _read_body(request, _MAX_SIGN_IN_BYTES) or b"").decode(errors="replace").strip()
+        offered = typed, QueryParams(typed.partition("?")[2]).get("token", "")
+        if any(_same(token, self._token) for token in offered):
+            return JSONResponse({"key": self._browsers_key})
+        return _no_token()
 
 
 async def _read_body(request: Request, most: int) -> bytes | None:

@@ -14,6 +14,7 @@ import { runView } from "./runs-panel.js";
 import { startView } from "./runs-start.js";
 import { runsPage } from "./runs.js";
 import { scriptsView } from "./scripts.js";
+import { beginVisit, signInView } from "./signin.js";
 import { change, onChange, refresh, state } from "./store.js";
 import { workersView } from "./workers.js";
 
@@ -92,7 +93,7 @@ function staleView() {
 }
 
 function views() {
-  if (!state.status) return [staleView()];
+  if (!state.status) return [state.signedOut ? signInView() : staleView()];
   const { page: name, parameters } = place();
   const page = PAGES.find((one) => one.name === name) ?? PAGES[0];
   const [tone, text] = verdict(page);
@@ -120,6 +121,7 @@ async function keepLive() {
       await refresh();
       last = performance.now();
     }
+    if (state.signedOut && !state.status) return document.getElementById("token").focus(); // in the sign-in form
     await new Promise((wake) => {
       setTimeout(wake, REFRESH_MS);
       document.onvisibilitychange = wake;
@@ -129,5 +131,4 @@ async function keepLive() {
 
 onChange(draw);
 addEventListener("hashchange", () => change({}));
-keepLive();
-fetch("dashboard", { method: "HEAD" }).catch(() => {}); // renews the cookie
+beginVisit().finally(keepLive);

@@ -2,6 +2,8 @@
 
 const READ_TIMEOUT_MS = 10_000;
 export const NOT_ANSWERING = "MOP is not answering.";
+// Where the sign-in's key is stored. A proxy may serve several instances, each under a prefix.
+export const KEY = `mop ${location.pathname}`;
 
 export const workerPath = (name, what) => `admin/workers/${encodeURIComponent(name)}/${what}`;
 
@@ -19,7 +21,7 @@ export async function ask(path, body) {
     : { signal: AbortSignal.timeout(READ_TIMEOUT_MS) };
   let response, answer;
   try {
-    response = await fetch(path, options);
+    response = await fetch(path, { ...options, headers: { "x-mop-access-key": localStorage.getItem(KEY) ?? "" } });
     answer = JSON.parse(await response.text(), keepDigits);
   } catch {
     // No answer, or a proxy's own page of error.
