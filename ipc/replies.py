@@ -59,6 +59,7 @@ class ReplicaStacks(TypedDict):
     replica: int
     pid: int | None
     state: ReplicaState
+    call_run: str | None
     stack: str
     line: CodeLine | None
 
@@ -140,11 +141,32 @@ class RunProgress(TypedDict):
     of_parts: bool
 
 
+class PartAtWork(TypedDict):
+    run_id: str
+    replica: str
+    seconds: float
+
+
+class Retry(TypedDict):
+    """An attempt that has failed, and is not the last."""
+
+    run_id: str
+    step_id: str
+    attempt: int
+    error: str
+
+
 class RunStory(RunRecord):
     line: CodeLine | None
     most_attempts: int | None
     at_work: str | None
     """The replica of this instance that has its step in hand."""
+    parts_at_work: list[PartAtWork]
+    """Some of those that this instance is running, the longest first."""
+    retry: Retry | None
+    """Of the run, or of one of its parts, if that has yet to get past the step."""
+    unserved: dict[str, str]
+    """By step, why one that it may need is not served."""
     ahead: list[str]
     """The ids of the steps and shapes that follow."""
     progress: RunProgress | None

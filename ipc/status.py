@@ -1,12 +1,15 @@
 """The status: what `mop status --json` prints, `Client.status` returns and other instances read on the bus.
 
 It is plain data, with its keys in the order given here. An enum travels as its value, and a time as ISO 8601
-text. Readers import this only under TYPE_CHECKING, so that they start no slower for it.
+text. Workers and `mop status` import this only under TYPE_CHECKING, so that they start no slower for it.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict, final
 
 from ipc.states import BreakerState, CallKind, ReplicaState
+
+ANY_STEP = "(any)"
+"""Among the steps, it has the failed runs whose step this instance does not know."""
 
 
 class CodeLine(TypedDict):
@@ -88,6 +91,8 @@ class ReplicaStatus(TypedDict):
     """That of its largest resizable pool, as of its latest call."""
     template_pid: int | None
     call: str | None
+    call_run: str | None
+    """If the call is a step, the id of its run or part; of a batch, the first."""
     call_age_seconds: float | None
     calls: dict[CallKind, CallCounts]
     next_run: str | None

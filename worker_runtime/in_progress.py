@@ -44,12 +44,19 @@ def _reader_of_traces() -> Callable[[], str]:
     return carrying.current
 
 
+def _outside(what: str, mark: str) -> Error:
+    return Error(
+        f"mop.current_{what}() works only inside a method or function marked @mop.{mark}, and not in a "
+        f"thread, pool or process that it hands work to; call it before, and pass the {what} as an argument"
+    )
+
+
 def current_step() -> Step:
     """The step that is running, with its ids, its `key`, and the means to report and to checkpoint."""
     if (found := attempts.get(None)) is None:
         if batches.get(None):
             raise Error("a batch has a step for each item; use mop.current_steps()")
-        raise Error("mop.current_step() works only inside a method or function marked @mop.step")
+        raise _outside("step", "step")
     return found.step
 
 
@@ -61,5 +68,5 @@ def current_steps() -> list[Step]:
 def current_event() -> Event:
     """The event that is being handled, with its real `topic`."""
     if (event := events.get(None)) is None:
-        raise Error("mop.current_event() works only inside a method or function marked @mop.on")
+        raise _outside("event", "on")
     return event

@@ -11,7 +11,7 @@ import click
 
 from ipc import requests
 from mop.cli.common import FAILED, INTERRUPTED, MISTAKE, Failure, ask, config_option, worker_argument
-from mop.logs.text import printable
+from mop.logs.text import one_line, printable
 from worker_runtime.units import format_count
 
 if TYPE_CHECKING:
@@ -35,8 +35,9 @@ def stack(name: str, native: bool, config: str) -> None:
         click.echo(f"{name} has no replicas.")
     for replica in replicas:
         pid = f", pid {replica['pid']}" if replica["pid"] else ""
+        run = f", run {one_line(run_id)}" if (run_id := replica.get("call_run")) else ""
         number = f".{replica['replica']}"
-        click.secho(f"{name.removesuffix(number)}{number} ({replica['state']}{pid})", bold=True)
+        click.secho(f"{name.removesuffix(number)}{number} ({replica['state']}{pid}{run})", bold=True)
         click.echo(textwrap.indent(printable(replica["stack"] or "It gave no stacks."), "  "))
 
 

@@ -1,4 +1,4 @@
-"""How far a run has come, as words and as a bar on the terminal."""
+"""How far a run has come and what holds it up, as words and as a bar on the terminal."""
 
 from __future__ import annotations
 
@@ -8,17 +8,20 @@ import sys
 import threading
 import time
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from mop.logs.text import one_line
+from mop.cli.common import Failure
+from mop.logs.text import first_line, one_line
 from worker_runtime.errors import Error
 from worker_runtime.units import format_duration
 
 if TYPE_CHECKING:
+    from ipc.replies import RunStory
     from worker_runtime.client.routes import Handle, Progress
 
 _DRAW_EVERY, _BAR_CELLS, _USUAL_WIDTH = 0.2, 24, 80
+_ASK_FIRST_AT, _ASK_AT_LEAST_EVERY = 0.5, 5.0
 
 
 def how_far(done: int | None, total: int | None) -> str:
@@ -27,37 +30,63 @@ def how_far(done: int | None, total: int | None) -> str:
     return f"{done:,} of {total:,}" + (f" ({100 * done // total}%)" if total else "")
 
 
+def holdups(story: RunStory) -> dict[object, str]:
+    """Why a run does not get on. A key changes only with what is worth telling again."""
+    found: dict[object, str] = dict(story["unserved"].items())
+    if retry := story["retry"]:
+        run_id, step, attempt = retry["run_id"], retry["step_id"], retry["attempt"]
+        what = f"the step {step} is being retried"
+        if run_id != story["id"]:
+            what = f"parts are being retried, such as {run_id} at {step}"
+        found[step, attempt] = f"{what}; attempt {attempt:,} failed: {first_line(retry['error'])}"
+    return found
+
+
 @contextlib.contextmanager
-def progress_bar(handle: Handle) -> Iterator[None]:
+def following(handle: Handle, story: Callable[[], RunStory]) -> Iterator[None]:
     """From a thread, so that the caller's wait is unbroken: a MOP that stops serves only awaited runs."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield
-        return
-    bar = _Bar()
-    threading.Thread(target=bar.follow, args=(handle,), daemon=True).start()
+    follower = _Follower(handle, story)
+    if sys.stderr:
+        threading.Thread(target=follower.follow, daemon=True).start()
     try:
         yield
     finally:
-        bar.clear()
+        follower.end()
 
 
-class _Bar:
-    def __init__(self) -> None:
+class _Follower:
+    """Tells of each holdup once, and on a terminal draws a bar below them."""
+
+    def __init__(self, handle: Handle, story: Callable[[], RunStory]) -> None:
+        self._handle, self._story = handle, story
+        self._has_bar = bool(sys.stderr and sys.stderr.isatty())
         self._drawing, self._ended = threading.Lock(), threading.Event()
 
-    def follow(self, handle: Handle) -> None:
-        began = time.monotonic()
-        while not self._ended.wait(_DRAW_EVERY):
-            with contextlib.suppress(Error, OSError):  # the wait tells of whatever matters
-                line = _line(handle.progress(), time.monotonic() - began)
+    def follow(self) -> None:
+        began, ask_at, told = time.monotonic(), _ASK_FIRST_AT, set[object]()
+        while not self._ended.wait(_DRAW_EVERY if self._has_bar else began + ask_at - time.monotonic()):
+            seconds, found = time.monotonic() - began, {}
+            with contextlib.suppress(Error, Failure, OSError):  # the wait tells of whatever matters
+                if seconds >= ask_at:
+                    ask_at = seconds + min(seconds, _ASK_AT_LEAST_EVERY)
+                    found = holdups(self._story())
+                bar = _line(self._handle.progress(), seconds) if self._has_bar else ""
                 with self._drawing:
                     if not self._ended.is_set():
-                        _draw(line)
+                        self._show([text for key, text in found.items() if key not in told], bar)
+                told.update(found)
 
-    def clear(self) -> None:
+    def end(self) -> None:
         with self._drawing, contextlib.suppress(OSError):
             self._ended.set()
-            _draw("")
+            self._show([], "")
+
+    def _show(self, notes: list[str], bar: str) -> None:
+        for note in notes:
+            self._show([], "")
+            print(f"mop: {one_line(note)}", file=sys.stderr, flush=True)
+        if self._has_bar:
+            _draw(bar)
 
 
 def _line(progress: Progress, seconds: float) -> str:

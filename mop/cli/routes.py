@@ -94,7 +94,7 @@ def _start(
             handle = client.start(route, value, run_id=run_id, **terms)
     if not handle.is_new:
         click.echo(f"mop: the run {printable(handle.id)} exists already; nothing was started", err=True)
-    click.echo(_result_of(handle) if wait else handle.id)
+    click.echo(_result_of(handle, _file(config)) if wait else handle.id)
 
 
 @routes.command("wait")
@@ -106,13 +106,14 @@ def _wait(run_id: str, config: str) -> None:
 
     with clear_errors():
         handle = connect(_file(config)).routes.get(run_id)
-    click.echo(_result_of(handle))
+    click.echo(_result_of(handle, _file(config)))
 
 
-def _result_of(handle: "Handle") -> str:
-    from mop.cli.progress import progress_bar
+def _result_of(handle: "Handle", config: str) -> str:
+    from mop.cli.progress import following
 
-    with _interruptible(handle.id, "goes on"), progress_bar(handle):
+    story = requests.DescribeRun(handle.id)
+    with _interruptible(handle.id, "goes on"), following(handle, lambda: ask(config, story)):
         try:
             return as_json_text(handle.wait())
         except NotRunning as error:
@@ -195,13 +196,14 @@ def _list(
 
 @routes.command("show")
 @click.argument("run_id", metavar="ID", type=encodable)
+@click.option("--full", is_flag=True, help="Print all of a long payload or result.")
 @config_option
-def _show(run_id: str, config: str) -> None:
+def _show(run_id: str, full: bool, config: str) -> None:
     """Show one run, with its progress, its payload and any error."""
     import textwrap
 
     from ipc.large import reference_in
-    from mop.cli.progress import how_far
+    from mop.cli.routes_text import abridged, state_of
     from worker_runtime.values import decode
 
     run = ask(_file(config), requests.GetRun(run_id), PATIENCE)
@@ -211,8 +213,7 @@ def _show(run_id: str, config: str) -> None:
         if key != "payload" and (key, value) != ("priority", "normal")
     }
     if run["status"] == "running":
-        _, done, total = ask(_file(config), requests.GetProgress(run_id), PATIENCE)
-        shown["progress"] = how_far(done, total) or None
+        shown |= state_of(ask(_file(config), requests.DescribeRun(run_id), PATIENCE))
     if tolerated := ask(_file(config), requests.CountTolerated(run_id), PATIENCE):
         listing = f"mop routes list --search {shlex.quote(run_id + '@@')}"
         shown["tolerated"] = f"{format_count(tolerated, 'failed part')}; see `{listing}`"
@@ -220,9 +221,9 @@ def _show(run_id: str, config: str) -> None:
         with clear_errors():
             large = reference_in(payload)
             text = f"({large.size:,} bytes)" if large else as_json_text(decode(payload, in_outline=True))
-        shown["result" if run["status"] == "done" else "payload"] = text
+        shown["result" if run["status"] == "done" else "payload"] = text if full else abridged(text)
     for key, value in shown.items():
-        if value is not None:
+        if value not in (None, ""):
             text = printable(str(value))
             click.echo(f"{key}:\n{textwrap.indent(text, '  ')}" if "\n" in text else f"{key}: {text}")
 

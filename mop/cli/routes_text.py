@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ipc.status import ANY_STEP
+from mop.cli.progress import holdups, how_far
 from mop.cli.table import columns, cron_table
-from mop.logs.text import first_line, printable
-from worker_runtime.units import format_count
+from mop.logs.text import first_line, one_line, printable
+from worker_runtime.units import format_count, format_duration
 
 if TYPE_CHECKING:
-    from ipc.replies import RunPage, RunRecord
+    from ipc.replies import RunPage, RunRecord, RunStory
     from ipc.status import RouteItem, RoutesOverview
+
+_PARTS_SHOWN, _LINES_SHOWN, _CHARACTERS_SHOWN = 5, 10, 800
 
 
 def _route_notes(overview: RoutesOverview) -> Iterator[str]:
     if overview["broker"]["problem"]:
         yield f"routes are held up: {overview['broker']['problem']}"
     for name, step in overview["steps"].items():
-        if not step["consumers"] and name != "(any)":  # failed runs whose step is not known here
+        if not step["consumers"] and name != ANY_STEP:
             yield f"the step {name} has no consumer, and {step['waiting']:,} waiting"
         if step["failed"]:
             runs = format_count(step["failed"], "failed run")
@@ -73,6 +77,26 @@ def render_routes(overview: RoutesOverview) -> str:
     table += cron_table(overview)
     notes = list(map(printable, _route_notes(overview)))
     return "\n".join([*table, "", *notes] if notes else table)
+
+
+def state_of(story: RunStory) -> dict[str, str | None]:
+    """What `show` adds for a run that is running."""
+    progress, parts = story["progress"], story["parts_at_work"]
+    at_work = [
+        f"{one_line(it['run_id'])} on {it['replica']} for {format_duration(it['seconds'])}"
+        for it in parts[:_PARTS_SHOWN]
+    ]
+    return {
+        "progress": how_far(progress["done"], progress["total"]) if progress else None,
+        "running": story["at_work"] and f"on {story['at_work']}",
+        "running_parts": "\n".join(at_work + ["and others"] * (len(parts) > _PARTS_SHOWN)),
+        "held_up": "\n".join(map(one_line, holdups(story).values())),
+    }
+
+
+def abridged(text: str) -> str:
+    head = "\n".join(text[:_CHARACTERS_SHOWN].split("\n")[:_LINES_SHOWN])
+    return text if head == text else f"{head}\n... --full prints all {len(text):,} characters"
 
 
 def render_page(page: RunPage) -> str:

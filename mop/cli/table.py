@@ -113,7 +113,8 @@ def _row(worker: ReplicaStatus) -> list[object]:
 
 def _doing(worker: ReplicaStatus) -> str | None:
     if worker["call"]:
-        return f"{worker['call']} for {format_duration(worker['call_age_seconds'] or 0)}"
+        run = f" of run {run_id}" if (run_id := worker.get("call_run")) else ""  # an instance may be older
+        return f"{worker['call']}{run} for {format_duration(worker['call_age_seconds'] or 0)}"
     if worker["next_run"]:
         return f"next run in {format_duration(max(0, _seconds_until(worker['next_run'])))}"
     return None

@@ -129,6 +129,10 @@ class RunChanged(Event, frozen=True):
     change: Change
 
 
+class RunCancelled(RunChanged, frozen=True):
+    """For those who need not hear of every change."""
+
+
 class ShapePassed(Event, frozen=True):
     """The engine itself has moved a run on, from a join, a delay or a choice, and that is stored."""
 

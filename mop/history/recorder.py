@@ -19,6 +19,7 @@ from mop.history.repeats import Repeats
 from mop.history.store import Store
 from mop.problems.desk import Desk
 from mop.replicas.supervisor import Supervisor
+from mop.schedules.cron_routes import RouteSlotCancelled
 from mop.state.folder import StateFolder
 
 _LONGEST_DETAIL, _LONGEST_STACK = 2000, 64 * 1024
@@ -43,6 +44,7 @@ class Recorder:
         events.subscribe(RestartRecorded, self._restart)
         events.subscribe(CycleEnded, self._cycle)
         events.subscribe(RouteSlotChanged, self._route_slot)
+        events.subscribe(RouteSlotCancelled, self._cancelled)
         events.subscribe(CronSlotsMissed, self._missed)
         events.subscribe(ProblemOpened, self._problem)
         events.subscribe(ProblemCleared, self._problem)
@@ -88,6 +90,11 @@ class Recorder:
             now, "slot", event.origin, event.outcome, event.error, event.traceback, event.worker
         )
         self._add_slot(now, event.slot, entry, yields=event.outcome == "started")
+
+    def _cancelled(self, event: RouteSlotCancelled) -> None:
+        now = time.time()
+        entry = self._entry(now, "slot", event.origin, "interrupted", "its run was cancelled")
+        self._add_slot(now, event.slot, entry, yields=False)
 
     def _missed(self, event: CronSlotsMissed) -> None:
         now = time.time()

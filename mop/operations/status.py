@@ -17,6 +17,7 @@ from mop.replicas.history import Restart
 from mop.replicas.monitor import overdue_call
 from mop.replicas.supervisor import Supervisor
 from mop.routes.service import Routes
+from mop.routes.step_job import run_of
 from mop.schedules.cycles import Cycles
 from mop.server.server import Caller, ServiceServer
 from mop.services.bus.bus import Bus
@@ -106,6 +107,7 @@ class StatusService:
             "pool_threads": (driver.process and driver.process.pool_threads) or None,
             "template_pid": self._supervisor.factory.templates.pid(driver.name),
             "call": call.label if call else None,
+            "call_run": run_of(call),
             "call_age_seconds": round(now - call.began, 3) if call else None,
             "calls": {
                 kind: {"count": tally.count, "errors": tally.errors, "seconds": tally.seconds}

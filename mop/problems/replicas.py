@@ -17,6 +17,7 @@ from mop.replicas.history import FAILING_AFTER
 from mop.replicas.monitor import overdue_call
 from mop.replicas.reports import with_last_line
 from mop.replicas.supervisor import Supervisor
+from mop.routes.step_job import title_of
 from worker_runtime.units import format_duration
 
 
@@ -44,7 +45,7 @@ def _illness(driver: Driver, now: float, threshold: int) -> str | None:
 
 def _delay(driver: Driver, now: float) -> str | None:
     call = overdue_call(driver, now)
-    return f"{call.label} has been running for {format_duration(now - call.began)}" if call else None
+    return f"{title_of(call)} has been running for {format_duration(now - call.began)}" if call else None
 
 
 def _failing_streak(driver: Driver) -> str | None:

@@ -50,7 +50,9 @@ class ScheduleWatch:
     def _on_route_slot(self, event: RouteSlotChanged) -> None:
         if event.outcome != "failed":
             self._clear(event.origin)
-        elif any(event.step in (it["step"], None) for it in self._ledger.of_kind("failed_runs")):
+        elif self._has_slots(event.origin.worker) and any(
+            event.step in (it["step"], None) for it in self._ledger.of_kind("failed_runs")
+        ):
             # Otherwise that step's problem is about to open, and says it all.
             line = self._supervisor.line_in(event.traceback, event.worker or "")
             self._note("cycle_failed", event.origin, f"its latest run failed at {event.error}", line)

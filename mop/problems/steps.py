@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ipc.status import CodeLine, Problem, StepStatus
-from mop.core.application import State
+from ipc.status import ANY_STEP, CodeLine, Problem, StepStatus
 from mop.events.routes import PartFailed, RunFailed, StepFailed, StepFinished
 from mop.problems.ledger import GRACE, MOST_OPEN, Finding, Ledger
 from mop.replicas.supervisor import Supervisor
@@ -13,8 +12,6 @@ from worker_runtime.units import format_count
 
 _RUNS_IN_A_ROW, _ATTEMPTS_IN_A_ROW = 3, 10
 _LATEST = ". The latest: "
-_ANY_STEP = "(any)"
-"""Has the failed runs whose step this instance does not know."""
 
 
 @dataclass
@@ -42,16 +39,12 @@ class StepWatch:
         for name in [name for name in self._streaks if self._is_over(name, now)]:
             del self._streaks[name]
         for name, step in self._steps.items():
-            if step["failed"] and (name != _ANY_STEP or not self._explain_all_failed_runs()):
+            if step["failed"] and (name != ANY_STEP or not self._explain_all_failed_runs()):
                 yield self._failed_runs(name, step)
             elif not step["failed"]:
                 self._last_failures.pop(name, None)
-            if (
-                step["waiting"]
-                and not step["consumers"]
-                and self._supervisor.application.state is State.RUNNING
-            ):
-                yield self._unserved(name, step)
+            if why := self._routes.views.unserved(name, step):
+                yield Finding("unserved", why, step["worker"], step=name, grace=GRACE)
 
     def stands(self, problem: Problem) -> bool:
         kind = problem["kind"]
@@ -59,7 +52,7 @@ class StepWatch:
             return problem["step"] in self._streaks
         if kind not in ("failed_runs", "unserved"):
             return False
-        may_be_unsorted = kind == "failed_runs" and _ANY_STEP in self._steps
+        may_be_unsorted = kind == "failed_runs" and ANY_STEP in self._steps
         return may_be_unsorted or bool(self._routes.engine.problem)  # the counts may be wrong
 
     def _explain_all_failed_runs(self) -> bool:
@@ -69,7 +62,7 @@ class StepWatch:
 
     def _failed_runs(self, name: str, step: StepStatus) -> Finding:
         runs = f"{format_count(step['failed'], 'failed run')}; see `mop routes failed`"
-        if name == _ANY_STEP:
+        if name == ANY_STEP:
             return Finding("failed_runs", f"the broker holds {runs}")
         error, line = self._last_failures.get(name) or self._failure_before_this_start(name)
         message = f"the step {name} has {runs}" + (error and _LATEST + error)
@@ -78,13 +71,6 @@ class StepWatch:
     def _failure_before_this_start(self, name: str) -> tuple[str, CodeLine | None]:
         known = self._ledger.open.get(f"failed_runs:{name}")
         return (known["message"].partition(_LATEST)[2], known["line"]) if known else ("", None)
-
-    def _unserved(self, name: str, step: StepStatus) -> Finding:
-        message = f"the step {name} has no consumer, and {step['waiting']:,} waiting"
-        group = self._supervisor.application.groups.get(step["worker"] or "")
-        if group and group.stopped:
-            message += f": {group.name} is stopped"
-        return Finding("unserved", message, step["worker"], step=name, grace=GRACE)
 
     def _is_over(self, name: str, now: float) -> bool:
         """No run is left that has failed or could succeed. A broker's counts may be a round behind."""

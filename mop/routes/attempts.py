@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mop.events.routes import PartFailed, RunFailed, StepFailed
+from mop.events.routes import PartFailed, RunFailed, StepFailed, StepFinished
 from mop.events.stream import EventStream
 from worker_runtime.route import CHILD_SEPARATOR
 
@@ -26,7 +26,7 @@ class Attempt(NamedTuple):
 
 class Attempts:
     def __init__(self, events: EventStream, mask: Callable[[str], str]) -> None:
-        self._mask = mask
+        self._events, self._mask, self._hears_successes = events, mask, False
         self._kept: deque[Attempt] = deque()
         self._last: dict[str, Attempt] = {}
         events.subscribe(StepFailed, self._note)
@@ -34,6 +34,7 @@ class Attempts:
         events.subscribe(PartFailed, self._note)
 
     def last_of(self, run_id: str) -> Attempt | None:
+        """Unless a step of that run has succeeded here since."""
         return self._last.get(run_id)
 
     def of_family(self, run_id: str) -> list[Attempt]:
@@ -43,6 +44,9 @@ class Attempts:
 
     def _note(self, event: StepFailed | RunFailed | PartFailed) -> None:
         run = event.run
+        if not self._hears_successes:  # until a step has failed, successes cost nothing
+            self._hears_successes = True
+            self._events.subscribe(StepFinished, lambda event: self._last.pop(event.run.id, None))
         # Masked first, since a secret that is cut in two would no longer be found.
         error, traceback = self._mask(event.error), self._mask(event.traceback)
         self._last[run.id] = attempt = Attempt(
@@ -56,5 +60,5 @@ class Attempts:
             type(event) is not StepFailed,
         )
         self._kept.append(attempt)
-        if len(self._kept) > MOST_KEPT and self._last[(oldest := self._kept.popleft()).run_id] is oldest:
+        if len(self._kept) > MOST_KEPT and self.last_of((oldest := self._kept.popleft()).run_id) is oldest:
             del self._last[oldest.run_id]

@@ -69,7 +69,7 @@ class Dispatch:
             self.pace(step)
 
     def running(self) -> Counter[str]:
-        return Counter(one.run.step for one in self._in_flight) - self.sent_ahead()
+        return Counter(job.step for job in self.at_work())
 
     def sent_ahead(self) -> Counter[str]:
         """They still wait, though the engine no longer counts them."""
@@ -121,6 +121,10 @@ class Dispatch:
     def jobs_of(self, run_id: str) -> list[StepJob]:
         """On RabbitMQ, there may be two copies of one run."""
         return [job for delivery, job in self._in_flight.items() if delivery.run.id == run_id]
+
+    def at_work(self) -> list[StepJob]:
+        """Without those that were sent ahead."""
+        return [job for job in self._in_flight.values() if not job.driver.replica.slots.is_waiting(job)]
 
     def announce_ends(self, change: Change, step_id: str | None) -> None:
         for one in (change, *change.children):

@@ -131,13 +131,9 @@ class Routes:
         routes, offered = self._supervisor.config.routes, self.dispatch.offers
         try:
             name, hops = plan.plan(route, routes, offered)
-        except NotFound:
-            if not isinstance(route, str):
-                raise
-            steps = f"; and the steps: {', '.join(offered)}" if offered else ""
-            raise NotFound(
-                f"there is no route named {route!r}; there are: {', '.join(routes) or 'none'}{steps}"
-            ) from None
+        except NotFound as error:
+            steps = f"; and the steps: {', '.join(offered)}" if offered and isinstance(route, str) else ""
+            raise NotFound(f"{error}{steps}. A route that is new in the file needs `mop reload`") from None
         built = not isinstance(route, str)  # a route in the file was checked when it was read
         if built and self._all_offers_known and not self.engine.is_shared:
             for step in steps_of(hops):

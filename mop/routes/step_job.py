@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ipc import calls
 from ipc.large import Large
 from ipc.wire import Message
-from mop.core.calls import Kind
+from mop.core.calls import Call, Kind
 from mop.core.replica import Phase
 from mop.engines.engine import Delivery
 from mop.events.routes import BatchFailed
@@ -28,6 +28,16 @@ _WAIT_FOR_ROOM = 1.0
 @functools.lru_cache(1024)
 def label_of(step: str) -> str:
     return f"the step {step}"
+
+
+def run_of(call: Call | None) -> str | None:
+    """The id of a step's run, or of a batch's first. It is not in the label, which is a key."""
+    step = call.first if isinstance(call, StepBatch) else call
+    return step.delivery.run.id if isinstance(step, StepJob) else None
+
+
+def title_of(call: Call) -> str:
+    return f"{call.label} of run {run_id}" if (run_id := run_of(call)) else call.label
 
 
 @dataclass
@@ -108,10 +118,10 @@ class StepJob(Job):
 class StepBatch(Batch):
     def __init__(self, members: list[StepJob], emit: Callable[[BatchFailed], None]) -> None:
         super().__init__(members, calls.StepBatch)
-        self._first, self._count, self._emit = members[0], len(members), emit
+        self.first, self._count, self._emit = members[0], len(members), emit
 
     def answered(self, reply: Message) -> None:
         if isinstance(reply, calls.Failed) and reply.verdict != "requeue" and self._count > 1:
-            origin, step = self._first.driver.origin, self._first.delivery.run.step
+            origin, step = self.first.driver.origin, self.first.delivery.run.step
             self._emit(BatchFailed(origin, step, self._count, reply.error, reply.traceback))
         super().answered(reply)

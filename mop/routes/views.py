@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ipc.replies import RunRecord, RunWithPayload
 from ipc.status import CronRouteStatus, RouteItem, RoutesOverview, StepStatus
+from mop.core.application import State
 from mop.engines.engine import Engine, Record, StepCounts, Whereabouts
 from mop.replicas.supervisor import Supervisor
 from mop.route_model.hops import WaitHop
@@ -113,6 +114,16 @@ class RouteViews:
                 "seconds": seconds,
             }
         return steps
+
+    def unserved(self, name: str, step: StepStatus) -> str | None:
+        """In words, if runs wait at the step and nothing will take them."""
+        application = self._supervisor.application
+        if not step["waiting"] or step["consumers"] or application.state is not State.RUNNING:
+            return None
+        message = f"the step {name} has no consumer, and {step['waiting']:,} waiting"
+        if (group := application.groups.get(step["worker"] or "")) is None:
+            return f"{message}: no worker offers it"
+        return f"{message}: {group.name} is stopped" if group.stopped else message
 
 
 def _route_item(item: Item, routes: Container[str]) -> RouteItem:

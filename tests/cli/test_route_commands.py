@@ -252,6 +252,25 @@ def test_show_tells_of_a_delay_a_priority_and_tolerated_parts_and_a_misspelt_can
     assert "tolerated: 2 failed parts" in shop.cli("routes", "show", run.id).stdout
 
 
+def test_show_keeps_the_status_in_sight(shop):
+    run = shop.client.routes.start("quick", list(range(500)))
+    result = run.wait(PATIENCE)
+    short = said(shop, "show", run.id).splitlines()
+    assert len(short) < 24 and "--full prints all" in short[-1]
+    assert json.loads(said(shop, "show", run.id, "--full").partition("result:")[2]) == result
+
+
+@pytest.mark.parametrize("one", ["abc", b"abc", dict.fromkeys("abc"), 3])
+def test_one_value_is_not_taken_for_many(shop, one):
+    for name, call in {
+        "payloads": lambda: shop.client.routes.start_many("quick", one),
+        "run_ids": lambda: shop.client.routes.start_many("quick", [1, 2, 3], run_ids=one),
+        "items": lambda: shop.client.map("w", "any", one),
+    }.items():
+        with pytest.raises(mop.Invalid, match=f"{name} must be a list.*not {type(one).__name__}"):
+            call()
+
+
 def test_a_wait_that_outlives_mop_says_how_to_go_on_and_why_points_to_the_runs(app):
     code = "@mop.step\ndef long(_): mark('step'); time.sleep(600)"
     app.start('workers.w = { target = "app", stop_timeout = 0.1 }\nroutes.index.steps = ["long"]', code)

@@ -74,7 +74,7 @@ def test_a_batch_that_is_filling_holds_up_no_other_call(app):
 
 def test_steps_spend_attempts_only_alone(app, broker):
     routes = app.start(broker + CONFIG, CODE).client.routes
-    assert [run.wait(PATIENCE) for run in routes.start_many("r", "abcdefgh")] == list("ABCDEFGH")
+    assert [run.wait(PATIENCE) for run in routes.start_many("r", list("abcdefgh"))] == list("ABCDEFGH")
     assert [len(mark["texts"]) for mark in app.marks("steps")] == [4, 4]
     for fate, cause in [
         ("raise", "the whole batch"),

@@ -23,7 +23,7 @@ scripts = {}
 workers.failing = { target = "app:Failing", interval = 0.05 }
 workers.hourly = { target = "app:hourly", interval = "1h" }
 workers.stuck = { target = "app:stuck", work_timeout = 0.2, stop_timeout = 0.2 }
-workers.held = { target = "app:held", replicas = { min = 1, max = 1 } }
+workers.held = { target = "app:Held", replicas = { min = 1, max = 1 } }
 workers.server = { target = "app:Server", template = true, threads = 1 }
 routes.inner.steps = ["refuse"]
 routes.outer.steps = ["refuse", { route = "inner", mode = "detached" }]
@@ -54,7 +54,9 @@ def stuck():
     if once("stuck"):
         print("about to hang")
         time.sleep(1000)
-def held(): mop.current().wait(1000)
+class Held(mop.Worker):
+    @mop.step
+    def hold(self, payload): self.wait(1000)
 """
 DASHBOARD = Path(mop.__file__).parent / "builtins/admin/dashboard"
 
@@ -69,9 +71,10 @@ def start_eventful(app):
         app.start(more + admin + CONFIG, CODE, checks=0.2)
         with pytest.raises(mop.RouteFailed):
             app.client.routes.start("outer", 1, run_id="r").wait()
+        app.client.routes.start("hold", run_id="h")
         app.wait_for_restart("stuck")
         app.wait_for_worker("failing", lambda it: it["failing"] and "rows" in it["stats"])
-        app.wait_for_worker("held", lambda it: it["call"])
+        app.wait_for_worker("held", lambda it: it["call_run"] == "h")
         return Connection(str(app.folder / ".mop")).request
 
     return start

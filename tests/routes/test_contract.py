@@ -143,7 +143,7 @@ def test_a_known_id_starts_nothing_new(app, routes):
     assert len(steps(app)) == 1
     with pytest.raises(mop.NotFound):
         routes.get("never started")
-    with pytest.raises(mop.NotFound, match="no route named") as raised:
+    with pytest.raises(mop.NotFound, match=r"no route named.*`mop reload`") as raised:
         routes.start("nowhere", run_id="x")
     assert raised.value.run_id == "x"
 
@@ -240,7 +240,7 @@ def test_r2_a_step_that_kills_its_process_fails_alone_and_is_kept(app, routes):
 
 def test_r8_runs_in_flight_end_on_their_old_route_and_a_stop_repeats_nothing(app, broker):
     old = 'workers.w.replicas = 1\nroutes.r.steps = ["held", "a"]'
-    runs = app.start(broker + WORKERS + old, CODE).client.routes.start_many("r", "123")
+    runs = app.start(broker + WORKERS + old, CODE).client.routes.start_many("r", list("123"))
     app.wait_for_marks("step")
     app.process.terminate()
     app.wait_for_worker("w", lambda it: it["state"] == "stopping")

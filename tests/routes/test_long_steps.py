@@ -128,7 +128,7 @@ def test_a_stop_ends_a_step_at_its_checkpoint_and_spends_nothing(app, routes):
     assert (seen(app, "long"), seen(app, "long", "attempt")) == ([None, *seen(app, "ended")], [1] * 4)
     assert app.marks("caught") == []
 
-    runs = routes.start_many("overlapping", "ab")
+    runs = routes.start_many("overlapping", ["a", "b"])
     app.wait_for_marks("overlapping", 2)
     app.client.restart("w")
     assert routes.wait_all(runs, PATIENCE) == ["aa", "bb"]

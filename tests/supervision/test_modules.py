@@ -69,7 +69,7 @@ def test_functions_do_all_that_methods_do_beside_a_class_and_from_a_template(app
     routes = client.routes
     assert routes.start("store", {"count": 2}).wait() == 2
     assert routes.wait_all(routes.start_many("sizes", [{"count": n} for n in (1, 2, 3)])) == [3, 6, 9]
-    assert routes.wait_all(routes.start_many("meet", "ab")) == [["a", "b"]] * 2
+    assert routes.wait_all(routes.start_many("meet", ["a", "b"])) == [["a", "b"]] * 2
     assert "111!" in app.cli("call", "tasks", "start", "text=1", "times=3").stdout
     listed = app.cli("call", "tasks").stdout
     assert all(word in listed for word in ("times", "Repeat it.", "offset")) and "lean" not in listed

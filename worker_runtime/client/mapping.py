@@ -13,6 +13,7 @@ from typing import Any
 from ipc import requests, trays
 from ipc.large import IN_MEMORY, MIB, Value
 from worker_runtime import errors, in_progress, values
+from worker_runtime.client.items import each_of
 from worker_runtime.client.transport import Answer, Pipeline, Transport
 
 _CHUNK_SECONDS, _MOST_ITEMS, _CHUNK_BYTES, _GROWTH = 0.04, 1000, MIB // 2, 8
@@ -44,7 +45,7 @@ class Mapping:
         self._transport, self._names, self._timeout = transport, names, timeout
         self._decode, self._return_errors = decode, return_errors
         self._trace = in_progress.trace()
-        self._items: Iterator[Any] | None = iter(items)
+        self._items: Iterator[Any] | None = each_of("items", items)
         self._deadline = math.inf if timeout is None else monotonic() + timeout
         self._in_order: deque[_Chunk] = deque()
         self._unsent: deque[_Chunk] = deque()

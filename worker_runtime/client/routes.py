@@ -10,6 +10,7 @@ from ipc import requests
 from ipc.large import DURABLE, Value
 from worker_runtime import in_progress, values
 from worker_runtime.client import run_ids as ids
+from worker_runtime.client.items import each_of
 from worker_runtime.client.transport import DEFAULT_TIMEOUT, Exchanges, Then, Transport
 from worker_runtime.errors import Error, Invalid, Timeout
 from worker_runtime.route import CHILD_SEPARATOR, PRIORITIES, Priority, Route, check_name
@@ -209,7 +210,7 @@ class Routes:
         self, route: Any, payloads: Iterable[object], given: Iterable[str] | None, terms: _Terms
     ) -> Exchanges:
         # All are encoded first, so that one bad payload stores none.
-        encoded, starts = list(map(self._encode, payloads)), ids.current_starts()
+        encoded, starts = list(map(self._encode, each_of("payloads", payloads))), ids.current_starts()
         if given is not None:
             runs = _named_runs(given, encoded, starts)
         elif starts:
@@ -246,9 +247,7 @@ class Routes:
 def _named_runs(
     given: Iterable[str], payloads: list[Value], starts: ids.Starts | None
 ) -> list[tuple[str, Value]]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise Invalid("run_ids must be a list, with an id for each payload")
-    if len(run_ids := list(map(_new_id, given))) != len(payloads):
+    if len(run_ids := list(map(_new_id, each_of("run_ids", given)))) != len(payloads):
         raise Invalid(f"there are {len(run_ids):,} run_ids for {len(payloads):,} payloads")
     runs: dict[str, Value] = {}
     for run_id, payload in zip(run_ids, payloads, strict=True):

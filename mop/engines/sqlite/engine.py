@@ -12,6 +12,7 @@ from mop.engines.engine import (
     Failed,
     Page,
     Record,
+    RunCancelled,
     RunChanged,
     ShapePassed,
     Started,
@@ -289,7 +290,7 @@ class SqliteEngine:
             self._events.emit(StepCancelled(delivery))
         for one in cancelled:
             if not one.is_part:
-                self._events.emit(RunChanged(advance.cancel(stand_in(one.id, one.step, b""))))
+                self._events.emit(RunCancelled(advance.cancel(stand_in(one.id, one.step, b""))))
         self._reader.offer_all()
 
     def _commit(self, ended: list[_Ended]) -> None:

@@ -7,6 +7,7 @@ from mop.loop.tasks import Future, Task, Work, gather, sleep
 from mop.processes.process import WorkerProcess
 from mop.replicas.driver import Driver
 from mop.replicas.supervisor import Supervisor
+from mop.routes.step_job import run_of
 from mop.server.server import LATER, Caller, ServiceServer
 from worker_runtime.errors import Invalid, Refused, Unavailable
 
@@ -32,10 +33,18 @@ class Looking:
 
     async def _stacks_of(self, driver: Driver, native: bool) -> ReplicaStacks:
         process, pid, state = _live(driver), driver.pid, driver.replica.state
+        run_id = run_of(driver.replica.call)
         seen = await process.looks.take("native stacks" if native else "stacks") if process else b""
         stack = self._supervisor.journal.secrets.mask(seen.decode())
         line = self._supervisor.line_in(stack, driver.name)
-        return {"replica": driver.replica.index, "pid": pid, "state": state, "stack": stack, "line": line}
+        return {
+            "replica": driver.replica.index,
+            "pid": pid,
+            "state": state,
+            "call_run": run_id,
+            "stack": stack,
+            "line": line,
+        }
 
     async def _profile(self, request: requests.Profile, caller: Caller) -> Profile:
         from concurrent.futures import ThreadPoolExecutor

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-ANY_STEP = "(any)"
+from ipc.status import ANY_STEP
 
 
 class FailureCounts:

@@ -8,7 +8,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from ipc import codec
-from mop.engines.engine import Failed, Page, Record, RunChanged, Wanted
+from mop.engines.engine import Failed, Page, Record, RunCancelled, RunChanged, Wanted
 from mop.engines.rabbitmq.storing import failures
 from mop.engines.storage import known_ids, listing, running, runs
 from mop.engines.storage.retrying_writes import Batch, RetryingWrites
@@ -27,7 +27,8 @@ from worker_runtime.errors import Invalid
 _BUSY_FOR = 0.001
 _POSITIONS_KEPT, _MOST_LOOKED_UP = 10_000, 500
 _NO_PAYLOAD, _UNKNOWN = codec.encode(None), (0, "")
-_FINAL, _WITHOUT_PAYLOAD = (DONE, Status.CANCELLED), (RUNNING, Status.CANCELLED)
+_CANCELLED = Status.CANCELLED
+_FINAL, _WITHOUT_PAYLOAD = (DONE, _CANCELLED), (RUNNING, _CANCELLED)
 
 
 def change_size(change: Change) -> int:
@@ -109,7 +110,7 @@ class StartedRuns:
     def _record_all(self, news: list[tuple[Change, Callable[[], object]]]) -> None:
         def written(_: None) -> None:
             for change, done in news:
-                self._events.emit(RunChanged(change))
+                self._events.emit((RunCancelled if change.status is _CANCELLED else RunChanged)(change))
                 done()
 
         self.writes.submit(
@@ -157,7 +158,7 @@ class StartedRuns:
             count += len(changes)
             for change in changes if cancel else ():
                 self._positions.pop(change.run.id, None)
-                self._events.emit(RunChanged(change))
+                self._events.emit(RunCancelled(change))
         return count
 
     def flush(self) -> None:
