@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 
-from support import until
+from support import PATIENCE, until
 from support.app import MOP
 
 import mop
@@ -22,6 +22,10 @@ class W(mop.Worker):
     def bug(self, item):
         if item == "bad": raise ValueError("a bug\\nof two lines")
         while item == "hang" and not self.stopping: time.sleep(0.01)
+    @mop.step
+    def pooled(self, _):
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor() as pool: return str(pool.submit(mop.current_step).exception())
     @mop.step(backoff=0.01)
     def flaky(self, item):
         if item == "once" and once("flaky"): raise OSError("no luck")
@@ -46,6 +50,7 @@ def test_retries_hangs_unserved_steps_and_cancelled_slots_are_told(app, broker):
     routes = app.start(broker + CONFIG, CODE, checks=0.2).client.routes
     ask = Connection(str(app.folder / ".mop")).request
     app.client.stop("off")
+    assert "not in a thread, pool or process" in routes.start("pooled").wait(PATIENCE)
 
     retried = "parts are being retried, such as f@@bug[1] at bug; attempt 1 failed: ValueError: a bug"
     assert first_note(app, "start", "fan", '["good", "bad"]', "--id", "f", "--wait") == f"mop: {retried}"
