@@ -63,6 +63,11 @@ class Call:
         return self.began + self.timeout + (TIME_TO_CANCEL if self.is_async else 0.0)
 
     @property
+    def title(self) -> str:
+        """For people. Unlike the label it is no key, so it may name a run."""
+        return self.label
+
+    @property
     def is_check(self) -> bool:
         return self.kind is Kind.CHECK
 

@@ -17,4 +17,4 @@ def wear(policy: Policy, cycles: int, memory: int) -> Cause | None:
 
 
 def overrun(call: Call) -> Cause:
-    return Cause(Reason.TIMEOUT, f"{call.label} ran for longer than {format_duration(call.timeout or 0)}")
+    return Cause(Reason.TIMEOUT, f"{call.title} ran for longer than {format_duration(call.timeout or 0)}")

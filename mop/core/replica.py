@@ -315,7 +315,7 @@ class Replica(Standing):
         call, self._alive = self.call, False
         self.slots.withdraw(len(self.calls))
         if call and not (of_a_program and call.is_check):  # its checks run in another process
-            how = f"{how} during {call.label}"
+            how = f"{how} during {call.title}"
         cause = Cause(reason, how, stacks, status=status)
         if self.phase is not Phase.STOPPING:
             self._end_process(now, cause, call)

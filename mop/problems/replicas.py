@@ -17,7 +17,6 @@ from mop.replicas.history import FAILING_AFTER
 from mop.replicas.monitor import overdue_call
 from mop.replicas.reports import with_last_line
 from mop.replicas.supervisor import Supervisor
-from mop.routes.step_job import title_of
 from worker_runtime.units import format_duration
 
 
@@ -45,7 +44,7 @@ def _illness(driver: Driver, now: float, threshold: int) -> str | None:
 
 def _delay(driver: Driver, now: float) -> str | None:
     call = overdue_call(driver, now)
-    return f"{title_of(call)} has been running for {format_duration(now - call.began)}" if call else None
+    return f"{call.title} has been running for {format_duration(now - call.began)}" if call else None
 
 
 def _failing_streak(driver: Driver) -> str | None:

@@ -215,7 +215,7 @@ class Feeder:
         self.exiting, not_begun = True, self._withdraw(taken_back if job.overlap else others)
         cause = Cause(
             Reason.EXITED,
-            f"exited with code {code} during {job.label}",
+            f"exited with code {code} during {job.title}",
             traceback,
             keeps_schedule=True,
             status=code,

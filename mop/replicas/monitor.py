@@ -60,7 +60,7 @@ class Monitor:
         if call and self._flagged.get(driver) is not call:
             self._flagged[driver] = call
             age = format_duration(now - call.began)
-            self._supervisor.events.emit(WorkerCallOverdue(driver.origin, call.label, age))
+            self._supervisor.events.emit(WorkerCallOverdue(driver.origin, call.title, age))
 
     def _half_round(self) -> None:
         # However late this comes, those whom it asks must have time to answer.

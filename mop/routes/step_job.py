@@ -36,10 +36,6 @@ def run_of(call: Call | None) -> str | None:
     return step.delivery.run.id if isinstance(step, StepJob) else None
 
 
-def title_of(call: Call) -> str:
-    return f"{call.label} of run {run_id}" if (run_id := run_of(call)) else call.label
-
-
 @dataclass
 class OwnNews:
     """What a step has told while it runs."""
@@ -68,6 +64,10 @@ class StepJob(Job):
         self._dispatch, self.driver, self.offer, self.delivery = dispatch, driver, offer, delivery
         self.step, self._in_doubt = step, False
         self.own: OwnNews | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} of run {self.delivery.run.id}"
 
     def blame_in_doubt(self) -> None:
         self._in_doubt = True
@@ -119,6 +119,10 @@ class StepBatch(Batch):
     def __init__(self, members: list[StepJob], emit: Callable[[BatchFailed], None]) -> None:
         super().__init__(members, calls.StepBatch)
         self.first, self._count, self._emit = members[0], len(members), emit
+
+    @property
+    def title(self) -> str:
+        return self.first.title + f" and {self._count - 1:,} more" * (self._count > 1)
 
     def answered(self, reply: Message) -> None:
         if isinstance(reply, calls.Failed) and reply.verdict != "requeue" and self._count > 1:

@@ -18,6 +18,7 @@ from mop.testing.hosted import Hosted, Reply, StartedRun, Target
 from worker_runtime import errors, failures, in_progress, values
 from worker_runtime.api.worker import AGAIN
 from worker_runtime.client import action_request
+from worker_runtime.client.items import each_of
 from worker_runtime.errors import Abort, Cancelled, Invalid, Suspended
 from worker_runtime.values import decode, encode, encode_large
 
@@ -103,7 +104,8 @@ class Harness:
         """Run an action on each item, in full batches if it takes them."""
         manner, read = self._hosted.action(action).manner, values.decoder(type)
         each = (
-            calls.Action(action, encode_large(it, IN_MEMORY, Held), math.inf, calls.ONE_ITEM) for it in items
+            calls.Action(action, encode_large(it, IN_MEMORY, Held), math.inf, calls.ONE_ITEM)
+            for it in each_of("items", items)
         )
         return [
             outcome if return_errors and isinstance(outcome, Exception) else read(_raised(outcome))

@@ -157,7 +157,7 @@ def test_in_a_harness():
 
     with mop.testing.harness(Mapper, actions={"other.invert": lambda n: 1 / n}) as h:
         assert h.call("spread", count=3) == ["RemoteError", "1.0", "0.5"]
-        assert h.map("sizes", "abc") == [2, 2, 1]
+        assert h.map("sizes", list("abc")) == [2, 2, 1]
         assert isinstance(h.map("sizes", ["a", ""], return_errors=True)[1], ValueError)
         with pytest.raises(ValueError, match="empty"):
             h.call("sizes", items="")

@@ -119,8 +119,6 @@ class Client:
         """Run an action on each item, across all replicas of `worker`, and yield the results in order."""
         from worker_runtime.client import mapping
 
-        if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
-            raise Invalid(f"items must be a list or another plain iterable, not {items.__class__.__name__}")
         seconds, decode = values.seconds("timeout", timeout), values.decoder(type)
         one = mapping.Mapping(self._transport, _names(worker, action), items, seconds, decode, return_errors)
         return cast(Any, one.awaited_results()) if self._transport.is_async else one.results()
