@@ -16,6 +16,7 @@ import mop
 from ipc import codec, requests
 from mop.config.routes import Broker
 from mop.engines.engine import Demand, StepOverdue, StepReady
+from mop.engines.rabbitmq.amqp.declarer import Declarer
 from mop.engines.rabbitmq.engine import RabbitEngine
 from mop.events.stream import EventStream
 from mop.logs.secrets import Secrets
@@ -340,3 +341,15 @@ def test_a_step_that_is_given_back_after_its_session_was_lost_comes_once(bare):
     it.engine.give_back(old[1])
     assert sorted(one.run.id for one in new if one not in old) == ["a", "b"]
     assert it.engine.take("one", ahead=False) is None
+
+
+def test_refreshes_that_come_during_a_count_share_the_next(bare, monkeypatch):
+    it, asked, done, declare = bare(), [], [], Declarer.declare
+    monkeypatch.setattr(
+        Declarer, "declare", lambda *given, **how: asked.append(given[1].name) or declare(*given, **how)
+    )
+    for steps in [["one"]] * 99 + [["one", "two"]]:
+        it.engine.refresh(steps, lambda: done.append(set(it.engine.counts())))
+    it.until(lambda: len(done) == 100)
+    assert sum(name.endswith(".failed") for name in asked) == 2
+    assert done[-1] == {"one", "two"}

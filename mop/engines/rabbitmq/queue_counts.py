@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
 
 from mop.engines.engine import StepCounts
 from mop.engines.rabbitmq.amqp.declarer import Count
@@ -15,7 +14,7 @@ from mop.engines.rabbitmq.sharing.notices import Notices
 from mop.engines.rabbitmq.step_consumer import StepConsumer
 from mop.engines.rabbitmq.storing.failure_counts import FailureCounts
 from mop.engines.rabbitmq.storing.outbox import Outbox
-from mop.loop.tasks import end_of, gather
+from mop.loop.tasks import Future, end_of, gather
 
 _MOST_FAILURES_SORTED = 1000
 _DEADLINE, _LOOK_FOR_PARTS_EVERY = 5.0, 60.0
@@ -42,6 +41,8 @@ class QueueCounts:
         self._failure_counts, self._outbox, self._awaits_news = failure_counts, outbox, awaits_news
         self._waiting: Counter[str] = Counter()
         self._others: Counter[str] = Counter()
+        self._steps: tuple[list[str], list[str]] = [], []
+        self._counting: Future[Count] | None = None
 
     @property
     def counts(self) -> dict[str, StepCounts]:
@@ -51,13 +52,21 @@ class QueueCounts:
 
     async def refresh(self, steps: list[str], former: list[str], thorough: bool) -> None:
         if self._reconnector.session:
-            count = partial(self._count, steps, former)
-            failed = await self._reconnector.request(count, _DEADLINE, publishes=False)
+            self._steps = steps, former
+            failed = await self._reconnector.request(self._count_in_turn, _DEADLINE, publishes=False)
             most = self._note_failed(failed, thorough)
             if most is not None and not self._reconnector.problem:
                 scan = self._scanner.scan(ScanRequest(most=most))
                 if thorough:
                     await scan
+
+    async def _count_in_turn(self, session: Session) -> Count:
+        """Those who ask during a count share the next, or a slow broker would fall ever further behind."""
+        if self._counting and not self._counting.ended:
+            await self._counting
+        if not self._counting or self._counting.ended:
+            self._counting = session.tasks.start(self._count(*self._steps, session))
+        return await self._counting
 
     async def _count(self, steps: list[str], former: list[str], session: Session) -> Count:
         """Returns the count of the failed runs."""
@@ -68,7 +77,6 @@ class QueueCounts:
             (step, self._queues.step(step, lane)) for step in known for lane in self._notices.lanes_of(step)
         ]
         queues += self._queues.delays_used.values()
-        # All are asked for at once, so that overlapping refreshes end in turn and not all at the last.
         counts = gather(declare(queue) for _, queue in queues)
         others = gather(session.tasks.start(self._count_others(session, step)) for step in known)
         failed = await declare(self._queues.failed)
