@@ -19,7 +19,7 @@ Callback = Callable[[], object]
 
 _STALE_AFTER, _HELD_UP_AFTER, _TIME_TO_CATCH_UP = 0.01, 0.1, 0.05
 _LONGEST_SLEEP = 86400.0
-_MOST_EVENTS = 32
+_MOST_EVENTS = _FEW_TIMERS = 32
 
 
 class Timer:
@@ -68,7 +68,7 @@ class Loop:
         self._forgotten: set[int] = set()
         self._watched: dict[int, Callback] = {}
         self._timers: list[tuple[float, int, Timer]] = []
-        self._tidy_at = 1024
+        self._tidy_at = _FEW_TIMERS
         self._order = itertools.count()
         self._soon: deque[Callback] = deque()
         self._wakeups, self._waker = os.pipe()
@@ -102,10 +102,10 @@ class Loop:
         return Timer(self, callback)
 
     def queue_timer(self, due: float, timer: Timer) -> None:
-        if len(self._timers) > self._tidy_at:  # cancelled timers would pile up until their time
+        if len(self._timers) > self._tidy_at:  # cancelled timers would keep their owners until their time
             self._timers = [entry for entry in self._timers if entry[2].worth_keeping(entry[0])]
             heapq.heapify(self._timers)
-            self._tidy_at = 1024 + 2 * len(self._timers)
+            self._tidy_at = _FEW_TIMERS + 2 * len(self._timers)
         heapq.heappush(self._timers, (due, next(self._order), timer))
 
     def on_signals(self, callbacks: dict[int, Callback]) -> None:

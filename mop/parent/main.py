@@ -144,6 +144,9 @@ class Parent:
             self._events.emit(happened.Waiting())
             threading.Thread(target=self._wait_for_keepers, daemon=True).start()
         gc.freeze()
+        # What ended processes and connections leave is old, and by default waits until it has taken many MiB.
+        # Python still puts a full collection off until a quarter of what it would look at is new.
+        gc.set_threshold(*gc.get_threshold()[:2], 0)
         gc.enable()
         self._loop.run(self._settle)
         status = 1 if self._wedged else self._application.exit_status
