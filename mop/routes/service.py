@@ -138,9 +138,7 @@ class Routes:
         if built and self._all_offers_known and not self.engine.is_shared:
             for step in steps_of(hops):
                 if step not in offered:
-                    raise NotFound(
-                        f"no worker offers the step {step}; mark a method or function with @mop.step"
-                    )
+                    raise NotFound(offers.no_such_step(step, offered))
         if built and len(self._built_steps) < _MOST_BUILT_STEPS:
             self._built_steps |= dict.fromkeys(steps_of(hops))
         return name, hops
