@@ -14,7 +14,7 @@ from typing import Any
 
 from ipc import codec, extensions
 from ipc.stream import frame
-from ipc.wire import pack_plain, unpack_plain
+from ipc.wire import RenewedPacker, unpack_plain
 from mop.builtins.scripts import zones
 
 _ALLOWED = """
@@ -57,7 +57,7 @@ def serve(channel: int) -> None:
     extensions.find_zone = zones.known.__getitem__
     with open(channel, "r+b", buffering=0) as stream:
         reader = io.BufferedReader(stream)
-        script = _Script()
+        script, pack = _Script(), RenewedPacker(2 * MOST_PRINTED).pack
         step: Callable[[bytes], bytes] = script.load
         while header := reader.read(4):
             sys.stdout = sys.stderr = printed = _Printed()
@@ -67,7 +67,7 @@ def serve(channel: int) -> None:
                 reply = OUT_OF_MEMORY, b"", ""
             except BaseException as error:
                 reply = FAILED, *script.explain(error)
-            unsent = memoryview(frame(pack_plain((*reply, printed.getvalue()))))
+            unsent = memoryview(frame(pack((*reply, printed.getvalue()))))
             while unsent:
                 unsent = unsent[stream.write(unsent) :]
             step = script.call
