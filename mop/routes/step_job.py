@@ -96,6 +96,7 @@ class StepJob(Job):
 
     def spend(self, error: str, traceback: str = "") -> Change:
         storable = self._dispatch.storable
+        error = error.replace(self.title, self.label)  # a run's own error need not name it
         return advance.fail(self.delivery.run, self.offer.patience, storable(error), storable(traceback))
 
     def stored(self) -> None:

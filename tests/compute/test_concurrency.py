@@ -121,7 +121,7 @@ def test_a_timeout_cancels_an_async_call_alone_and_lets_others_end_before_a_rest
     app.open("a")
     app.open("b")
     assert (bystander.result(PATIENCE), late.result(PATIENCE)) == ("a", "b")
-    with pytest.raises(mop.RouteFailed, match=r"short_on_thread of run \S+ ran for longer than 300ms"):
+    with pytest.raises(mop.RouteFailed, match="short_on_thread ran for longer than 300ms"):
         overrun.wait(PATIENCE)
     assert app.worker("w")["restarts_by_reason"] == {"timeout": 1}
 

@@ -34,7 +34,11 @@ def test_the_demo_shows_its_progress_explains_its_deadlock_and_ends_in_order(mak
     app = make_demo(port, seconds=6)
 
     address = rf"Open the dashboard: http://127\.0\.0\.1:{port}(\S+)#/\?run=census-1\n"
-    assert fetch(port, until(lambda: re.search(address, app.text), "the address")[1]).status == 303
+    path = until(lambda: re.search(address, app.text), "the address")[1]
+    assert (fetch(port, path).status, fetch(port, "/dashboard", "POST", path).status) == (
+        200,
+        200,
+    )  # it signs in
     assert app.process.wait(4 * PATIENCE) == 0
 
     rest = text = app.text

@@ -16,6 +16,10 @@ def steady(text):
     """Without what differs between runs: times, pids, durations, the folder and which replica is first."""
     text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}[+-]\d\d:\d\d", "TIME", text)
     text = re.sub(r"\d\] worker_started|pid \d+|started, in [\d.]+m?s", "VARIES", text)
+    text = re.sub(r"(?<=@@is_prime)\[[01]\]", "[N]", text)
+    text = re.sub(
+        r"(?m)^mop: parts are being retried.*\n", "", text
+    )  # a wait tells of it only if it is in time
     text = re.sub(r"(?m)^ +[~^]+\n", "", text)  # each Python underlines differently
     return re.sub(r"/[^\s\"]*/primes/", "FOLDER/", text).strip()
 

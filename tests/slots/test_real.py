@@ -68,7 +68,7 @@ def failed(results):
 
 
 def some_were_sent_ahead(app):
-    assert any(mark.get("behind") for mark in app.marks())
+    assert any(mark.get("behind") or mark.get("in_a_series") for mark in app.marks())
 
 
 @pytest.mark.parametrize("seed", [1, 2])

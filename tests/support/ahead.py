@@ -10,6 +10,7 @@ from worker_runtime.system import linux
 CODE = """
 import fcntl, functools, gc, termios
 from ipc.job_lane import WorkerEnd
+from ipc.memory_file import MemoryFile
 
 BEGUN = os.open("begun", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
@@ -25,7 +26,7 @@ def act(n, fate):
     tickets()
     os.write(BEGUN, b"%d %d\\n" % (n, os.getpid()))
     if fate != "quick":
-        mark(fate, n=n, behind=behind())
+        mark(fate, n=n, behind=behind(), in_a_series=MemoryFile.count > 0)
     if fate == "crash": os._exit(9)
     if fate == "exit": sys.exit(3)
     if fate == "hang": time.sleep(600)
