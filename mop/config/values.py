@@ -127,7 +127,9 @@ def _is_the_same_place(name: str, zone: str) -> bool:
     (region, _, place), (its_region, _, its_place) = name.rpartition("/"), zone.rpartition("/")
     if its_region in ("", "etc") or (not region and len(place) < 5):  # abbreviations and offsets
         return False
-    return _likeness(place, its_place) >= 0.9 and (not region or _likeness(region, its_region) >= 0.8)
+    if not region:
+        return _likeness(place, its_place) >= 0.9
+    return _likeness(place, its_place) >= 0.85 and _likeness(region, its_region) >= 0.8
 
 
 def _likeness(one: str, other: str) -> float:

@@ -54,7 +54,7 @@ def nightly():
     mark("nightly")
     if is_open("fail"): raise OSError({MARKUP + "error"!r})
 def tick():
-    if once("tick"): raise OSError("the first slot")
+    if is_open("tick") and once("tick"): raise OSError("one slot")
 """
 
 
@@ -219,6 +219,8 @@ workers.tick = { target = "app:tick", cron = "* * * * * *" }"""
     page.keyboard.press("Escape")
     expect(row("migrate").get_by_role("link")).to_be_focused()
 
+    app.wait_for_worker("tick", lambda it: it["calls"]["cycle"]["count"])
+    app.open("tick")  # only now, since the page shows just the latest slots
     row("tick").get_by_role("link").click()
     expect(panel.locator(".slots .bad")).to_have_attribute("title", re.compile("failed"))
     expect(panel.locator(".slots .good").first).to_have_attribute("title", DATED)
