@@ -25,8 +25,8 @@ class _Watch:
     def __init__(self, timer: Timer) -> None:
         self.timer = timer
         self.waiting_since: float | None = None
-        self.worked: dict[Replica, tuple[int, float]] = {}
-        """Each one's count of calls, and when it was last seen to have work."""
+        self.worked: dict[Replica, tuple[int | None, float]] = {}
+        """Each one's count of calls, unless it had work, and the time from which it counts as idle."""
 
 
 class Autoscaler:
@@ -116,14 +116,16 @@ class Autoscaler:
         ):  # a batch may be filling
             self._scale(group, size, f"there has been no work for {format_duration(limit)}")
 
-    def _activity(self, replica: Replica, watch: _Watch) -> tuple[int, float]:
+    def _activity(self, replica: Replica, watch: _Watch) -> tuple[int | None, float]:
         """Each replica has cycles of its own, so they keep only the last one."""
         calls = self._supervisor.driver(replica).history.calls
         count = sum(tally.count for kind, tally in calls.items() if kind != "cycle" or not replica.index)
         earlier = watch.worked.get(replica)
         in_a_call = replica.call is not None and replica.call.kind in (Kind.REQUEST, Kind.RETRY)
         has_work = in_a_call or watch.waiting_since is not None or _is_on_its_way(replica)
-        return earlier if earlier and earlier[0] == count and not has_work else (count, self._loop.now)
+        if has_work:  # which may last until just before the next look, so idleness counts from that
+            return None, self._loop.now
+        return earlier if earlier and earlier[0] == count else (count, self._loop.now)
 
     def _has_backlog(self, group: Group) -> bool:
         if not group.policy.pulls_events:

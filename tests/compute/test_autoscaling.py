@@ -1,10 +1,14 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace as Fake
 
 import pytest
 from support import PATIENCE, alive, until
 
 import mop
+from mop.core.replica import Phase
+from mop.replicas.autoscaler import Autoscaler
+from mop.replicas.history import History
 
 CODE = """
 class W(mop.Worker):
@@ -191,3 +195,16 @@ def test_a_class_may_have_an_idle_timeout_of_its_own():
 
     with mop.testing.harness(Pool) as h:
         assert h.worker.idle_timeout == "never"
+
+
+def test_a_replica_that_has_started_between_two_looks_is_idle_only_from_the_second():
+    class Replica:
+        index, call, cause = 1, None, None
+
+    loop, driver, replica = Fake(now=0), Fake(history=History()), Replica()
+    scaler = Autoscaler(Fake(application=None, loop=loop, on_change=[], driver=lambda _: driver), [], [])
+    watch, idle_since = Fake(worked={}, waiting_since=None), []
+    for loop.now, replica.phase in enumerate([Phase.STARTING, Phase.RUNNING, Phase.RUNNING]):
+        watch.worked[replica] = scaler._activity(replica, watch)
+        idle_since.append(watch.worked[replica][1])
+    assert idle_since == [0, 1, 1]
