@@ -140,6 +140,11 @@ class Mailbox:
         self.note_advance(replica, now)
         return queue.take(), queue is own
 
+    def has_more_like(self, first: Letter, broadcast: bool) -> bool:
+        """For a worker's only replica: whether the next in that letter's queue has its topic."""
+        letters = (self._own[0] if broadcast else self._common).letters
+        return bool(letters) and letters[0].topic == first.topic
+
     def take_series(self, first: Letter, broadcast: bool, counts: range, most_bytes: int) -> list[Letter]:
         """For a worker's only replica: those of its topic that come straight after the one just taken.
 

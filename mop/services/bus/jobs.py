@@ -88,7 +88,7 @@ def job_for(
     first, replica = EventJob(subscribers, mailbox, driver, letter, broadcast), driver.replica
     if (
         len(replica.group.replicas) > 1
-        or mailbox.waiting(0) < _FEWEST_IN_A_SERIES
+        or not mailbox.has_more_like(letter, broadcast)
         or replica.policy.counts_each_call
     ):
         return first
