@@ -19,7 +19,7 @@ Callback = Callable[[], object]
 
 _STALE_AFTER, _HELD_UP_AFTER, _TIME_TO_CATCH_UP = 0.01, 0.1, 0.05
 _LONGEST_SLEEP = 86400.0
-_MOST_EVENTS = _FEW_TIMERS = 32
+_MOST_EVENTS, _FEW_TIMERS = 32, 32
 
 
 class Timer:

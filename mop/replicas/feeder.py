@@ -224,7 +224,7 @@ class Feeder:
         self._return(not_begun)
 
     def _settle(self, job: Job, reply: Message, exit_code: int | None, seconds: float) -> None:
-        driver, kind, key = self._driver, type(reply), job.pace_key or job.label
+        driver, kind, key = self._driver, type(reply), job.pace_key
         times = self._times.by_key.get(key) or self._times.of(job.counted_as, job.called, key)
         if kind is calls.Result:
             try:

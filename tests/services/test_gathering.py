@@ -3,12 +3,19 @@
 import asyncio
 from decimal import Decimal
 from types import SimpleNamespace
+from unittest import mock
 
 from support import until
 
 import mop
+from ipc import calls
+from ipc.memory_file import MemoryFile
+from mop.core.mailbox import Letter, Mailbox
 from mop.loop.loop import Timer
+from mop.replicas.call_times import CallTimes
+from mop.replicas.feeder import Feeder
 from mop.services.bus.bursts import Bursts
+from mop.services.bus.jobs import EventJob, Series
 
 SUBSCRIBER = """
 class W(mop.Worker):
@@ -80,3 +87,15 @@ def test_calls_that_share_a_trip_to_redis_have_their_own_results(app, redis_serv
     for number in range(250, 500):
         client.bus.publish("news", number)
     assert until(lambda: app.marks("last"))[0]["seen"] == list(range(500))
+
+
+def test_the_times_of_series_are_not_kept_by_their_countless_topics():
+    times, mailbox, nobody = CallTimes(), Mailbox(), mock.Mock()
+    nobody.audience.return_value.methods.return_value = ["handle"], ("handle",)
+    supervisor = SimpleNamespace(loop=FalseLoop(), call_times={nobody.name: times})
+    feeder = Feeder(supervisor, nobody)
+    for number in range(50):
+        first = EventJob(nobody, mailbox, nobody, Letter.of(number, f"order.{number}", b""), False)
+        feeder._settle(Series(first, [], MemoryFile.empty(), nobody), calls.Done(), None, 0.001)
+    assert sum(times.by_name["event", "handle"].counts) == 50
+    assert len(times.by_key) <= 1
