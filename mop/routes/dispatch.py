@@ -9,6 +9,7 @@ from mop.core.group import Group
 from mop.core.slots import Fit, may_go_in_bulk
 from mop.engines.engine import Delivery, Engine, ShapePassed, StepCancelled, StepOverdue, StepReady
 from mop.events.routes import PartFailed, RunFailed, RunFinished, StepFailed, StepFinished
+from mop.logs.text import encodable
 from mop.replicas.driver import Driver
 from mop.replicas.gathering import Gathering
 from mop.replicas.jobs import Job, Pause
@@ -179,7 +180,7 @@ class Dispatch:
     # For its jobs
 
     def storable(self, text: str) -> str:
-        return self._supervisor.journal.secrets.mask(text).encode(errors="backslashreplace").decode()
+        return encodable(self._supervisor.journal.secrets.mask(text))
 
     def is_fault_of_the_disk(self, error: str) -> bool:
         return bool(self._database.problem) and self._database.is_refusal(error)

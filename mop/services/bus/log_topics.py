@@ -4,6 +4,7 @@ import logging
 from functools import partial
 
 from mop.events.event import Logged
+from mop.logs.text import encodable
 from mop.replicas.supervisor import Supervisor
 from mop.services.bus.subscribers import Subscribers
 from worker_runtime.api.decorators import LOG_TOPICS
@@ -32,7 +33,7 @@ class LogTopics:
                 "replica": event.about.replica,
                 "event": event.name,
                 **{key: getattr(event, key) for key in event.keys},
-                "message": event.message.encode(errors="backslashreplace").decode(),
+                "message": encodable(event.message),
             }
             masked = encode({key: journal.secrets.mask_all(item) for key, item in value.items()})
             # Not at once: whoever emits may be amid a change to the replica that this would feed.
